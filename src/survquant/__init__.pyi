@@ -1,0 +1,21 @@
+from . import datasets as datasets
+from . import simulate as simulate
+from .curves.incidence import cumulative_incidence as cumulative_incidence
+from .curves.logrank import logrank as logrank
+from .curves.survival import kaplan_meier as kaplan_meier
+from .curves.survival import nelson_aalen as nelson_aalen
+from .curves.turnbull import turnbull as turnbull
+from .data import layout as layout
+from .data import portals as portals
+from .data.dates import follow_up as follow_up
+from .data.tables import read_table as read_table
+from .errors import InputError as InputError
+from .hazards.cox import cox as cox
+from .hazards.fine_gray import fine_gray as fine_gray
+from .hazards.weighted import weighted_cox as weighted_cox
+from .parametric.aft import aft as aft
+from .quantile.regression import quantile_regression as quantile_regression
+from .screening.clusters import cluster_samples as cluster_samples
+from .screening.screen import screen as screen
+
+__version__: str

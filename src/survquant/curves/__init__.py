@@ -1,0 +1,1 @@
+"""Survival and incidence curves, and the tests that compare them."""

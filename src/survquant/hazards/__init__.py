@@ -1,0 +1,1 @@
+"""Cox, weighted Cox and Fine-Gray regression, on one risk-set sweep."""

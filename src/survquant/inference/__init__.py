@@ -1,0 +1,1 @@
+"""Wald tables, resampling and result summaries, shared by every model."""

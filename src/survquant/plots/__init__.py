@@ -1,0 +1,1 @@
+"""Tidy tables in, matplotlib figures out. Models import these on first use."""

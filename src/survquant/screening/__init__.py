@@ -1,0 +1,1 @@
+"""One outcome against many features."""
