@@ -1,0 +1,65 @@
+"""Where each feature lies in the genome, and which gene it belongs to."""
+
+import re
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from survquant.data.samples import as_text
+from survquant.data.tables import read_as_saved
+from survquant.errors import InputError, listing
+
+# The names that Illumina, Xena, GEO, GDC and Ensembl use, in lower case and without punctuation.
+_NAMES = {
+    "feature": "feature ilmnid probe probeid probesetid id idref compositeelementref name",
+    "gene": "gene genes genesymbol symbol hugosymbol ucscrefgenename genename genesuniq",
+    "chromosome": "chromosome chr chrom cpgchrm chromosomename seqnames",
+    "position": "position pos mapinfo chromstart cpgbeg start startposition",
+}
+
+
+def read_annotation(source: Any) -> pd.DataFrame:
+    """Read a table of `feature`, `gene`, `chromosome` and `position`, one row per feature.
+
+    A feature in several genes has them joined by ";". Chromosomes lose the prefix "chr". What the
+    source does not give is missing.
+
+    Args:
+        source: A path or a data frame. Without a column named for the features, they are its
+            index if that is text, or else its first column.
+    """
+    frame = _as_frame(source)
+    spelled = {re.sub(r"[\W_]", "", str(name).lower()): name for name in frame.columns}
+    found = {
+        role: frame[spelled[known[0]]]
+        for role, names in _NAMES.items()
+        if (known := [name for name in names.split() if name in spelled])
+    }
+    if "gene" not in found and not {"chromosome", "position"} <= found.keys():
+        raise InputError(
+            "The annotation needs a column named gene, or columns named chromosome and position. "
+            f"It has {listing(frame.columns)}."
+        )
+    labelled = pd.api.types.is_string_dtype(frame.index)
+    found.setdefault("feature", frame.index if labelled else frame.iloc[:, 0])
+    absent = [""] * len(frame)
+    table = pa.table({role: as_text(found.get(role, absent)) for role in _NAMES}).to_pandas()
+    table["gene"] = table["gene"].map({cell: _genes(cell) for cell in table["gene"].unique()})
+    table["chromosome"] = table["chromosome"].str.replace(r"(?i)^chr", "", regex=True)
+    table = table.mask(table == "").dropna(subset="feature")
+    table["position"] = pd.to_numeric(table["position"], errors="coerce").astype(float)
+    return table.drop_duplicates("feature", ignore_index=True)
+
+
+def _as_frame(source: Any) -> pd.DataFrame:
+    if isinstance(source, pd.DataFrame):
+        return source
+    if hasattr(source, "__arrow_c_stream__"):
+        return pa.table(source).to_pandas()
+    return read_as_saved(source)
+
+
+def _genes(cell: str) -> str:
+    names = (name.strip() for name in re.split(r"[;,]|///", cell))
+    return ";".join(dict.fromkeys(name for name in names if name.strip("-.")))

@@ -1,0 +1,126 @@
+"""Finding the separator and the header among the first lines of a table."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from survquant.errors import InputError
+
+Row = Sequence[str]
+
+SAMPLED_ROWS = 100
+_SAMPLED_CELLS = 2_000
+_LONG_LINE = 500_000
+_SEPARATORS = ("\t", ";", ",", "|")  # in order of preference, since commas also mark decimals
+_COMMENT_MARKS = ("#", "!")
+_NUMBER_OR_DATE = re.compile(r"[-+]?[.,]?\d[\d.,:/eE+ -]*")
+
+
+@dataclass(frozen=True)
+class Header:
+    """The top of a delimited file. `lines` counts the lines down to the end of the header."""
+
+    separator: str
+    names: list[str]
+    lines: int
+    first_rows: list[list[str]]
+
+
+def read_header(stream: Iterable[str]) -> Header:
+    """Read the top of a delimited file, passing over titles and comments."""
+    lines = _first_lines(stream)
+    separator = _separator(lines)
+    sampled = list(_sample(lines, separator))
+    rows = [row for _, row in sampled]
+    at = header_position(rows)
+    start = sampled[at - 1][0] if at else 0
+    whole = split_lines(lines[start:], separator)
+    names = [name.strip() for name in next(whole)]
+    first = next(whole, [])
+    # R leaves its row names out of the header. With commas, the cause may be a decimal comma.
+    if separator != "," and len(first) == len(names) + 1 and first[-1].strip():
+        names.insert(0, "")
+    return Header(separator, names, sampled[at][0], rows[at + 1 :])
+
+
+def split_lines(lines: Iterable[str], separator: str, *, strict: bool = False) -> Any:
+    """The cells of each row."""
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def header_position(rows: Sequence[Row]) -> int:
+    """Which row names the columns: the first that fills them all, or else the fullest above it."""
+    filled = {at: cells for at, row in enumerate(rows) if (cells := _filled(row))}
+    if not filled:
+        raise InputError("The file is empty.")
+    plain = {at: cells for at, cells in filled.items() if not _is_comment(rows[at])} or filled
+    used = set().union(*plain.values())
+    needed = used - {min(used)} or used  # a column of row names often has no name itself
+    complete = next((at for at, cells in plain.items() if cells >= needed), len(rows))
+    if complete < len(rows) and not _has_numbers(rows[complete]):
+        return complete
+    above = [at for at in plain if at < complete and 2 * len(plain[at]) > len(used)]
+    if above:
+        return max(above, key=lambda at: (not _has_numbers(rows[at]), len(plain[at])))
+    if complete == len(rows):
+        return min(plain)
+    commented = filled.get(complete - 1, set()) >= needed and not _has_numbers(rows[complete - 1])
+    return complete - 1 if commented else complete
+
+
+def _first_lines(stream: Iterable[str]) -> list[str]:
+    lines: list[str] = []
+    plain = long = 0
+    for line in stream:
+        lines.append(line if lines else line.removeprefix("\ufeff"))
+        if not line.startswith(_COMMENT_MARKS):
+            plain += bool(line.strip())
+            long += len(line) > _LONG_LINE
+        if plain == SAMPLED_ROWS or long == 2:
+            break
+    return lines
+
+
+def _separator(lines: list[str]) -> str:
+    """The separator that cuts the most lines into the same number of cells."""
+    plain = [line for line in lines if not line.startswith(_COMMENT_MARKS)]
+
+    def agreeing(separator: str) -> int:
+        if not any(separator in line for line in plain):
+            return 0
+        try:
+            widths = Counter(len(row) for _, row in _sample(plain, separator) if len(row) > 1)
+        except csv.Error:  # one endless cell
+            return 0
+        return max(widths.values(), default=0)
+
+    counts = {separator: agreeing(separator) for separator in _SEPARATORS}
+    best = max(counts, key=counts.__getitem__)
+    spaced = 2 * counts[best] < len(plain) and agreeing(" ") >= max(len(plain) - 1, 2)
+    return " " if spaced else best if counts[best] else ","
+
+
+def _sample(lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+    """The first cells of each row, with the number of the line on which the row ends."""
+    cut = (
+        separator.join(islice(line.split(separator, _SAMPLED_CELLS), _SAMPLED_CELLS))
+        for line in lines
+    )
+    reader = split_lines(cut, separator)
+    return ((reader.line_num, row) for row in reader)
+
+
+def _filled(row: Row) -> set[int]:
+    return {at for at, cell in enumerate(row) if cell.strip()}
+
+
+def _is_comment(row: Row) -> bool:
+    return row[0].startswith(_COMMENT_MARKS)
+
+
+def _has_numbers(row: Row) -> bool:
+    return any(_NUMBER_OR_DATE.fullmatch(cell.strip()) for cell in row)

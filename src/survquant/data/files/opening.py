@@ -1,0 +1,83 @@
+"""Opening local files, compressed or not, and reporting those that cannot be read."""
+
+import bz2
+import gzip
+import io
+import lzma
+import os
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import charset_normalizer
+
+from survquant.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+
+
+def local_path(path: PathLike) -> Path:
+    """The absolute path of a file or folder that exists on this machine."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"Expected the path of a file, not {type(path).__name__}.")
+    if "://" in str(path):
+        raise InputError("Only local files are read. Download the file and give its path.")
+    with reading(Path(path)):
+        found = Path(path).expanduser().absolute()
+        if not found.exists():
+            raise InputError(f"There is no file {str(path)!r}.")
+    return found
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn a library's failure on a damaged file, whatever its class, into an InputError."""
+    try:
+        yield
+    except (InputError, ImportError, MemoryError):
+        raise
+    except Exception as error:
+        raise InputError(f"Cannot read {path.name!r}: {str(error)[:200]!r}.") from error
+
+
+def open_bytes(path: Path) -> IO[bytes]:
+    """The bytes of a file, decompressed if its name says so."""
+    openers: dict[str, Callable[..., Any]] = {
+        ".gz": gzip.open,
+        ".bz2": bz2.open,
+        ".xz": lzma.open,
+        ".zip": _open_only_member,
+    }
+    return openers.get(path.suffix.lower(), open)(path, "rb")
+
+
+def encoding_of(content: bytes) -> str:
+    """The name of the codec that reads these bytes."""
+    best = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=10).best()
+    if best is None:
+        raise InputError("The file is not UTF-8, UTF-16 or Western Windows text. Save it as UTF-8.")
+    return best.encoding
+
+
+def read_utf8(path: Path) -> bytes:
+    """A whole text file in UTF-8, without a byte-order mark."""
+    with open_bytes(path) as stream:
+        content = stream.read()
+    return content.decode(encoding_of(content)).removeprefix("\ufeff").encode()
+
+
+def as_lines(stream: IO[bytes], encoding: str) -> IO[str]:
+    """A stream as text whose lines keep their own endings."""
+    return io.TextIOWrapper(stream, encoding, newline="")
+
+
+def _open_only_member(path: Path, _mode: str) -> IO[bytes]:
+    with zipfile.ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if not name.startswith("__MACOSX")]
+        if len(names) != 1:
+            raise InputError(f"{path.name!r} holds {len(names)} files. Unpack it and name one.")
+        return archive.open(names[0])

@@ -1,0 +1,1 @@
+"""Feature matrices by kind of store, each cut into chunks that load on their own."""

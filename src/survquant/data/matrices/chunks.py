@@ -1,0 +1,40 @@
+"""What every kind of feature matrix hands on."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from survquant.arrays import Floats, Ints
+
+Chunk = tuple[pa.Array, Floats]
+Loader = Callable[[], Chunk]
+
+CHUNK_VALUES = 1 << 19
+# A store's own blocks are read whole up to this size, 128 MB of doubles.
+MOST_VALUES = 1 << 24
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """An opened matrix. `loaders` takes the positions of the samples to read, in order."""
+
+    samples: pa.Array
+    n_features: int | None
+    loaders: Callable[[Ints], Iterator[Loader]]
+
+
+def spans(n_features: int, n_samples: int, values: int = CHUNK_VALUES) -> Iterator[slice]:
+    """Consecutive ranges of features that hold about so many values each."""
+    step = max(values // n_samples, 1)
+    return (slice(at, min(at + step, n_features)) for at in range(0, n_features, step))
+
+
+def loaded(names: pa.Array, values: Floats) -> Chunk:
+    """The loader of a chunk that is already in memory."""
+    return names, values
+
+
+def detached(names: pa.Array) -> pa.Array:
+    """A copy of a slice of names, since a slice would pickle with all the others."""
+    return pa.concat_arrays([names])

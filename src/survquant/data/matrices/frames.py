@@ -1,0 +1,114 @@
+"""Feature matrices held in a data frame."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from survquant.arrays import Floats, Ints
+from survquant.data.matrices.chunks import Chunk, Loader, Matrix, spans
+from survquant.data.samples import as_text, find_samples, share_known
+from survquant.errors import InputError
+
+_MOST_LABEL_COLUMNS = 5
+
+
+def open_frame(frame: pd.DataFrame, ids: pa.Array) -> Matrix:
+    """Find the samples in a frame's column names, its index or a column of labels."""
+    columns = _label_columns(frame)
+    labels = [_axis_labels(frame.columns, ids), _axis_labels(frame.index, ids)]
+    labels += [as_text(frame.iloc[:, at]) for at in columns]
+    if len(labels[1]):  # an index often repeats the column that it was set from
+        labels[2:] = [other[:0] if other.equals(labels[1]) else other for other in labels[2:]]
+    found = find_samples(labels, ids)
+    if found == 0:
+        if (
+            columns
+            and _is_positional(frame.index)
+            and not share_known(labels[0][columns[0] :][:1], ids)
+        ):
+            frame = _without(frame, columns[:1]).set_axis(pd.Index(frame.iloc[:, columns[0]]))
+        return Matrix(as_text(frame.columns), len(frame), partial(_by_rows, frame))
+    id_columns = [at for at, other in zip(columns, labels[2:], strict=True) if not len(other)]
+    frame = _without(frame, [columns[found - 2]] if found > 1 else id_columns)
+    return Matrix(labels[found], frame.shape[1], partial(_by_columns, frame))
+
+
+def numbers_of(frame: pd.DataFrame) -> Floats:
+    """A frame's values as doubles, without a copy where they already are."""
+    try:
+        values = frame.to_numpy()
+        if values.dtype.kind not in "fiub":
+            values = frame.apply(_numeric).to_numpy(np.float64, na_value=np.nan)
+    except (TypeError, pa.ArrowException) as error:
+        raise InputError(f"The features must be numbers: {error}.") from error
+    return values.astype(np.float64, copy=False)
+
+
+def _numeric(column: pd.Series) -> pd.Series:
+    if pd.api.types.is_numeric_dtype(column):
+        return column
+    numbers = pd.to_numeric(column.astype(object), errors="coerce")
+    stray = column[numbers.isna() & column.notna()]
+    if len(stray):
+        raise InputError(
+            f"Column {str(column.name)!r} of the features holds {str(stray.iloc[0])!r} in row "
+            f"{str(stray.index[0])!r}, which is not a number. Correct it or drop the column."
+        )
+    return numbers
+
+
+def _is_positional(axis: pd.Index) -> bool:
+    return (
+        isinstance(axis, pd.RangeIndex) and axis.name is None and (axis.start, axis.step) == (0, 1)
+    )
+
+
+def _axis_labels(axis: pd.Index, ids: pa.Array) -> pa.Array:
+    """The labels of an axis. Pandas' own numbering counts only if it is just the IDs."""
+    if _is_positional(axis) and (len(axis) != len(ids) or share_known(as_text(axis), ids) < 1):
+        return pa.array([], pa.string())
+    return as_text(axis)
+
+
+def _label_columns(frame: pd.DataFrame) -> list[int]:
+    """The positions of columns that may hold labels: text, or else whole numbers at either end."""
+    numbered = frame.iloc[:0].set_axis(pd.RangeIndex(frame.shape[1]), axis=1)
+    text = numbered.select_dtypes(exclude=["number", "bool"]).columns
+    if len(text) or not frame.shape[1] or not _is_positional(frame.index):
+        return list(text[:_MOST_LABEL_COLUMNS])
+    ends = (0, frame.shape[1] - 1)
+    return [at for at in ends if pd.api.types.is_integer_dtype(numbered[at])][:1]
+
+
+def _without(frame: pd.DataFrame, columns: list[int]) -> pd.DataFrame:
+    return frame.iloc[:, _selector(np.delete(np.arange(frame.shape[1]), columns))]
+
+
+def _selector(positions: Ints) -> slice | Ints:
+    """A slice where one will do, since it gives a view."""
+    if len(positions) and (np.diff(positions) == 1).all():
+        return slice(positions[0], positions[-1] + 1)
+    return positions
+
+
+def _by_rows(frame: pd.DataFrame, samples: Ints) -> Iterator[Loader]:
+    wanted = _selector(samples)
+    for span in spans(len(frame), len(samples)):
+        yield partial(_load_rows, frame.iloc[span], wanted)
+
+
+def _load_rows(part: pd.DataFrame, samples: slice | Ints) -> Chunk:
+    return as_text(part.index), numbers_of(part.iloc[:, samples])
+
+
+def _by_columns(frame: pd.DataFrame, samples: Ints) -> Iterator[Loader]:
+    wanted = _selector(samples)
+    for span in spans(frame.shape[1], len(samples)):
+        yield partial(_load_columns, frame.iloc[:, span], wanted)
+
+
+def _load_columns(part: pd.DataFrame, samples: slice | Ints) -> Chunk:
+    return as_text(part.columns), numbers_of(part.iloc[samples]).T

@@ -1,0 +1,111 @@
+"""Feature matrices in Parquet files, read by row groups or by ranges of columns."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from survquant.arrays import Floats, Ints
+from survquant.data.files.opening import reading
+from survquant.data.matrices.chunks import CHUNK_VALUES, MOST_VALUES, Chunk, Loader, Matrix, spans
+from survquant.data.matrices.frames import numbers_of
+from survquant.data.samples import as_text, find_samples, share_known
+from survquant.errors import InputError
+
+# Every loader parses the file's footer anew, so these chunks are larger than others.
+_GROUPED_VALUES = 4 * CHUNK_VALUES
+_SAMPLED_ROWS = 100_000
+
+
+def open_parquet(path: Path, ids: pa.Array) -> Matrix:
+    """Find the samples in a Parquet file's column names or in its column of labels."""
+    with _open(path) as file:
+        schema, n_rows = file.schema_arrow, file.metadata.num_rows
+        label = _label_column(schema, ids)
+        columns = [name for name in schema.names if name != label]
+        down = as_text(_numbering(schema, n_rows))
+        if label is not None:
+            first = next(file.iter_batches(_SAMPLED_ROWS, columns=[label]), {label: []})
+            down = as_text(first[label])
+        across = as_text(columns)
+        if find_samples([across, down], ids) == 0:
+            if label is None and not len(down):
+                raise InputError(f"{path.name!r} has no column of feature names. Add one.")
+            return Matrix(across, n_rows, partial(_by_rows, path, label, columns))
+        if label is not None:
+            down = as_text(file.read([label])[label])
+    columns = [name for name in columns if not name.startswith("__index_level_")]
+    return Matrix(down, len(columns), partial(_by_columns, path, columns, n_rows))
+
+
+def _open(path: Path) -> pq.ParquetFile:
+    return pq.ParquetFile(
+        path, pre_buffer=False, buffer_size=1 << 16, thrift_container_size_limit=1 << 30
+    )
+
+
+def _label_column(schema: pa.Schema, ids: pa.Array) -> str | None:
+    """The first column of text, or else pandas' index, or else a first column of whole numbers."""
+    for name, kind in zip(schema.names, schema.types, strict=True):
+        if not pa.types.is_primitive(kind) and not pa.types.is_decimal(kind):
+            return name
+    for index in (schema.pandas_metadata or {}).get("index_columns", []):
+        if isinstance(index, str):
+            return index
+    whole = pa.types.is_integer(schema.types[0])
+    return schema.names[0] if whole and not share_known(as_text(schema.names[:1]), ids) else None
+
+
+def _numbering(schema: pa.Schema, n_rows: int) -> range:
+    """An index of evenly spaced numbers, which pandas stores as a range and not as a column."""
+    for index in (schema.pandas_metadata or {}).get("index_columns", []) if n_rows else []:
+        if isinstance(index, dict) and (index["name"] or index["start"]):
+            return range(index["start"], index["stop"], index["step"])
+    return range(0)
+
+
+def _by_rows(path: Path, label: str, columns: list[str], samples: Ints) -> Iterator[Loader]:
+    wanted = [label, *(columns[at] for at in samples)]
+    with reading(path), _open(path) as file:
+        groups: list[int] = []
+        total = 0
+        for group in range(file.num_row_groups):
+            size = file.metadata.row_group(group).num_rows * len(samples)
+            if groups and total + size > _GROUPED_VALUES:
+                yield partial(_load_groups, path, groups, wanted)
+                groups, total = [], 0
+            if size <= MOST_VALUES:
+                groups.append(group)
+                total += size
+                continue
+            # A row group can only be read from its start, so one too large to hold is cut up here.
+            rows = max(CHUNK_VALUES // len(samples), 1)
+            for batch in file.iter_batches(rows, [group], wanted):
+                yield partial(_load_table, pa.table(batch), wanted)
+        if groups:
+            yield partial(_load_groups, path, groups, wanted)
+
+
+def _load_groups(path: Path, groups: list[int], wanted: list[str]) -> Chunk:
+    with reading(path), _open(path) as file:
+        return _load_table(file.read_row_groups(groups, wanted, use_threads=False), wanted)
+
+
+def _load_table(table: pa.Table, wanted: list[str]) -> Chunk:
+    return as_text(table[wanted[0]]), _numbers(table.select(wanted[1:]))
+
+
+def _by_columns(path: Path, columns: list[str], n_rows: int, samples: Ints) -> Iterator[Loader]:
+    for span in spans(len(columns), n_rows, MOST_VALUES // 2):
+        yield partial(_load_columns, path, columns[span], samples)
+
+
+def _load_columns(path: Path, columns: list[str], samples: Ints) -> Chunk:
+    with reading(path), _open(path) as file:
+        return as_text(columns), _numbers(file.read(columns, use_threads=False))[samples].T
+
+
+def _numbers(table: pa.Table) -> Floats:
+    return numbers_of(table.replace_schema_metadata().to_pandas(use_threads=False))
