@@ -1,0 +1,45 @@
+"""Checks of the numeric options that many calls share."""
+
+from numbers import Integral
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from survquant.arrays import Floats
+from survquant.errors import InputError, listing
+
+MAX_TAUS = 2_000
+MAX_REPLICATES = 100_000
+
+
+def read_numbers(option: str, values: ArrayLike) -> Floats:
+    """One or more finite numbers, in the order given."""
+    try:
+        numbers = np.array(values, dtype=np.float64).ravel()
+    except (TypeError, ValueError):
+        numbers = np.empty(0)
+    if not len(numbers) or not np.isfinite(numbers).all():
+        raise InputError(f"{option} must be one or more finite numbers, not {values!r:.80}.")
+    return numbers
+
+
+def read_taus(taus: ArrayLike) -> Floats:
+    """Percentiles as distinct, rising shares."""
+    shares = np.unique(read_numbers("taus", taus))
+    if len(outside := shares[(shares <= 0) | (shares >= 1)]):
+        raise InputError(
+            f"taus must lie strictly between 0 and 1, unlike {listing(outside, quote=False)}. "
+            "The median is 0.5."
+        )
+    if len(shares) > MAX_TAUS:
+        raise InputError(f"Ask for at most {MAX_TAUS:,} taus.")
+    return shares
+
+
+def read_count(option: str, value: object, least: int, most: int) -> int:
+    """A whole number within limits."""
+    if not isinstance(value, Integral) or not least <= int(value) <= most:
+        raise InputError(
+            f"{option} must be a whole number from {least} to {most:,}, not {value!r}."
+        )
+    return int(value)

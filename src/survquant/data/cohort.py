@@ -1,0 +1,254 @@
+"""From a formula and a frame to the checked arrays that every model starts from."""
+
+from collections.abc import Collection, Hashable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from survquant.arrays import Bools, Floats, Ints
+from survquant.data.columns import (
+    Factor,
+    Frame,
+    as_frame,
+    as_numbers,
+    is_missing,
+    name_rows,
+    read_column,
+    read_labels,
+    refuse_rows,
+    series,
+)
+from survquant.data.design import Design, build_design, read_groups
+from survquant.data.expressions import Scope
+from survquant.data.formula import Formula, parse_formula
+from survquant.data.outcome import SPELLINGS, Kind, Outcome, outcome_terms, read_outcome
+from survquant.data.rank import check_rank
+from survquant.errors import InputError, listing
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Who was analysed. Counts of subjects and events include frequency weights.
+
+    `reasons` counts the dropped rows by cause; a row can have several.
+    """
+
+    rows_used: int
+    rows_dropped: int
+    subjects: float
+    events: float
+    event_label: str
+    reasons: dict[str, int]
+
+    def describe(self) -> list[str]:
+        """The counts as sentences."""
+        rows = "" if self.subjects == self.rows_used else f" in {self.rows_used:,} rows"
+        counts = f"{_count(self.subjects, 'subject')}{rows}, {_count(self.events, 'event')}"
+        lines = [f"{counts} ({self.event_label})."]
+        if self.rows_dropped:
+            causes = ", ".join(f"{count:,} with {why}" for why, count in self.reasons.items())
+            lines.append(f"{_count(self.rows_dropped, 'row')} dropped: {causes}.")
+        return lines
+
+
+def _count(number: float, noun: str) -> str:
+    return f"{round(number, 1):,.15g} {noun}{'' if number == 1 else 's'}"
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """The complete rows of a data set, in its order.
+
+    Attributes:
+        x: The design matrix, stored column by column. It has no columns for a curve.
+        groups: For a curve, the group that the right side puts each row in.
+        weights: Positive case weights, or None if all are 1.
+        sampled: Whether those are sampling weights, which call for a robust variance.
+        subjects: Codes from 0 for `id`, if it was given.
+        clusters: Codes from 0 for the independent units: `cluster`, or else `id`.
+        rows: Each row's position in the data.
+        index: Each row's index label in the data.
+    """
+
+    outcome: Outcome
+    design: Design
+    x: Floats
+    offset: Floats | None
+    strata: Factor | None
+    groups: Factor | None
+    weights: Floats | None
+    sampled: bool
+    subjects: Ints | None
+    clusters: Ints | None
+    rows: Ints
+    index: pd.Index
+    sample: Sample
+
+    def case_weights(self) -> Floats:
+        return np.ones(len(self.rows)) if self.weights is None else self.weights
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a model can take.
+
+    Attributes:
+        name: The public call, for messages.
+        outcomes: The kinds of censoring.
+        covariates: "groups" for a curve, "intercept" for a regression that has one, and
+            "baseline" for one whose baseline hazard stands in for it.
+        specials: Which of "strata" and "offset" apply.
+    """
+
+    name: str
+    outcomes: Collection[Kind]
+    covariates: Literal["groups", "intercept", "baseline"]
+    specials: Collection[str] = ()
+
+
+def read_cohort(
+    formula: str,
+    data: Frame,
+    needs: Needs,
+    *,
+    frequency_weights: str | None = None,
+    sampling_weights: str | None = None,
+    id: str | None = None,
+    cluster: str | None = None,
+    censored: Hashable | None = None,
+    required: Collection[str] = (),
+) -> Cohort:
+    """Check a formula against the data, drop the incomplete rows and code the rest.
+
+    `censored` reads the event column as competing causes, with that value for censoring.
+    `required` names further columns that a row must have.
+    """
+    parsed, frame = parse_formula(formula), as_frame(data)
+    terms = outcome_terms(parsed.outcome)
+    _check_supported(parsed, terms.kind, needs)
+    scope = Scope(frame, frame.index)
+    weights = _read_weights(scope, frequency_weights, sampling_weights)
+    scope.counts = weights if frequency_weights else None
+    units = {name: read_labels(frame, name) for name in (id, cluster) if name is not None}
+
+    gaps = terms.missing(scope)
+    for part in (*parsed.variables, *parsed.strata, *parsed.offsets):
+        label = " or ".join(part.columns)
+        gaps[label] = is_missing(scope.values(part)) | gaps.get(label, False)
+    gaps |= {name: is_missing(labels) for name, labels in units.items()}
+    gaps |= {name: series(frame, name).isna().to_numpy() for name in required}
+    faults = {f"no {label}": gap for label, gap in gaps.items()}
+    if weights is not None:
+        faults |= {"no weight": np.isnan(weights), "a weight of zero": weights == 0}
+    rows, reasons = _complete_rows(faults, len(frame))
+    if len(rows) < len(frame):
+        scope = scope.subset(rows)
+        units = {name: labels[rows].trimmed() for name, labels in units.items()}
+    weights = None if weights is None else weights[rows]
+
+    outcome = read_outcome(terms, scope, signed="left" in needs.outcomes, censored=censored)
+    is_curve = needs.covariates == "groups"
+    design, covariates = build_design(
+        replace(parsed, terms=()) if is_curve else parsed,
+        scope,
+        intercept=needs.covariates == "intercept",
+    )
+    first = int(design.intercept)
+    centre = design.intercept or needs.covariates == "baseline"
+    check_rank(covariates.x[:, first:], design.names[first:], centre=centre)
+    if id is not None:
+        _refuse_overlap(outcome, units[id], id, scope.index)
+    subjects = None if id is None else units[id].codes
+    counts = _tally(outcome, subjects, scope.counts)
+    return Cohort(
+        outcome=outcome,
+        design=replace(design, formula=parsed) if is_curve else design,
+        x=covariates.x,
+        offset=covariates.offset,
+        strata=covariates.strata,
+        groups=read_groups(parsed, scope) if is_curve else None,
+        weights=weights,
+        sampled=sampling_weights is not None,
+        subjects=subjects,
+        clusters=subjects if cluster is None else _check_clusters(units[cluster], cluster),
+        rows=rows,
+        index=scope.index,
+        sample=Sample(len(rows), len(frame) - len(rows), *counts, outcome.event_label, reasons),
+    )
+
+
+def _check_supported(formula: Formula, kind: Kind, needs: Needs) -> None:
+    if kind not in needs.outcomes:
+        allowed = " or ".join(SPELLINGS[kind] for kind in needs.outcomes)
+        raise InputError(f"{needs.name} takes {allowed}, not {SPELLINGS[kind]}.")
+    for special, parts in (("strata", formula.strata), ("offset", formula.offsets)):
+        if parts and special not in needs.specials:
+            raise InputError(
+                f"{needs.name} takes no {special}() term. Remove it, or use "
+                f"{parts[0].label} as an ordinary term."
+            )
+
+
+def _read_weights(scope: Scope, frequency: str | None, sampling: str | None) -> Floats | None:
+    if frequency is not None and sampling is not None:
+        raise InputError("Give frequency_weights or sampling_weights, not both.")
+    name = sampling if frequency is None else frequency
+    if name is None:
+        return None
+    weights = as_numbers(read_column(scope.frame, name), name, scope.index)
+    problem = f"The weight {name!r} is negative or infinite"
+    refuse_rows((weights < 0) | np.isinf(weights), scope.index, problem, "Correct those rows.")
+    return weights
+
+
+def _complete_rows(faults: dict[str, Bools], given: int) -> tuple[Ints, dict[str, int]]:
+    """The positions of the rows with no fault, and how many rows have each fault."""
+    reasons = {why: n for why, rows in faults.items() if (n := int(np.count_nonzero(rows)))}
+    if not given:
+        raise InputError("The data have no rows.")
+    if not reasons:
+        return np.arange(given), reasons
+    rows = np.flatnonzero(~np.logical_or.reduce([faults[why] for why in reasons]))
+    if not len(rows):
+        causes = ", ".join(f"{count:,} have {why}" for why, count in reasons.items())
+        raise InputError(f"None of the {given:,} rows is complete: {causes}. Use other columns.")
+    return rows, reasons
+
+
+def _refuse_overlap(outcome: Outcome, subjects: Factor, name: str, index: pd.Index) -> None:
+    if len(subjects.levels) == len(subjects.codes):
+        return
+    order = np.lexsort((outcome.time, subjects.codes))
+    earlier, later = order[:-1], order[1:]
+    clash = subjects.codes[earlier] == subjects.codes[later]
+    if outcome.entry is not None:
+        clash &= outcome.entry[later] < outcome.time[earlier]
+    if clash.any():
+        rows = np.zeros(len(order), dtype=bool)
+        rows[earlier[clash]] = rows[later[clash]] = True
+        raise InputError(
+            f"Follow-up overlaps within {name!r} {listing(subjects[rows].trimmed().levels)} "
+            f"({name_rows(index, rows)}), which would count a subject twice. Keep one row for "
+            "each subject and stretch of time or, for related rows, use cluster= instead of id=."
+        )
+
+
+def _check_clusters(clusters: Factor, name: str) -> Ints:
+    if len(clusters.levels) < 2:
+        raise InputError(f"{name!r} marks only one cluster. A variance needs several.")
+    return clusters.codes
+
+
+def _tally(outcome: Outcome, subjects: Ints | None, counts: Floats | None) -> tuple[float, float]:
+    """The numbers of subjects and of events."""
+    events = outcome.event if outcome.upper is None else np.isfinite(outcome.upper)
+    if counts is None:
+        people = len(events) if subjects is None else subjects.max() + 1
+        return int(people), int(np.count_nonzero(events))
+    if subjects is None:
+        return float(counts.sum()), float(counts @ events)
+    largest = np.zeros(subjects.max() + 1)
+    np.maximum.at(largest, subjects, counts)
+    return float(largest.sum()), float(counts @ events)

@@ -1,0 +1,217 @@
+"""Columns of a user's frame as plain arrays: numbers, or labels coded as a factor."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from survquant.arrays import Bools, Floats, Ints
+from survquant.errors import InputError, listing, nearest
+
+Frame: TypeAlias = Any
+"""A pandas, Polars or Arrow table, or a dict of columns."""
+
+_NUMBER_KINDS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
+_CALENDAR_KINDS = {"date", "datetime", "datetime64", "timedelta", "timedelta64", "period"}
+
+
+@dataclass(frozen=True)
+class Factor:
+    """Labels as positions in `levels`, with -1 for missing.
+
+    `declared` marks levels that the user chose, which need no check for typing slips.
+    """
+
+    codes: Ints
+    levels: tuple[Hashable, ...]
+    declared: bool = True
+
+    def __getitem__(self, rows: Ints | Bools) -> "Factor":
+        return replace(self, codes=self.codes[rows])
+
+    @property
+    def is_logical(self) -> bool:
+        return all(isinstance(level, bool) for level in self.levels)
+
+    def lookup(self, by_level: Sequence[Any] | np.ndarray, missing: Any) -> np.ndarray:
+        """Each row's entry in a list that has one for every level."""
+        return np.array([*by_level, missing])[self.codes]
+
+    def trimmed(self) -> "Factor":
+        """The same labels without the levels that no row has."""
+        present = np.bincount(self.codes + 1, minlength=len(self.levels) + 1)[1:] > 0
+        if present.all():
+            return self
+        levels = tuple(level for level, kept in zip(self.levels, present, strict=True) if kept)
+        return replace(self, codes=self.lookup(np.cumsum(present) - 1, -1), levels=levels)
+
+
+Values: TypeAlias = Floats | Factor
+
+
+def as_frame(data: Frame) -> pd.DataFrame:
+    """Any supported table as a pandas frame. A dict of single values is one row."""
+    if isinstance(data, pd.DataFrame):
+        return data
+    if isinstance(data, Mapping):
+        single = all(types.is_scalar(value) for value in data.values())
+        try:
+            return pd.DataFrame([data] if single else dict(data))
+        except ValueError as error:
+            raise InputError(f"The dict is not a table: {error}.") from error
+    if hasattr(data, "to_pandas"):
+        return as_frame(data.to_pandas())
+    raise InputError(
+        f"The data must be a pandas, Polars or Arrow table, not {type(data).__name__}. "
+        "Read a file with survquant.read_table."
+    )
+
+
+def series(frame: pd.DataFrame, name: str) -> pd.Series:
+    """The one column with this name."""
+    if not isinstance(name, Hashable):
+        raise InputError(f"Give the name of a column, not a {type(name).__name__}.")
+    if name not in frame.columns:
+        raise InputError(f"The data have no column {name!r}. {_suggestion(name, frame.columns)}")
+    column = frame[name]
+    if isinstance(column, pd.DataFrame):
+        raise InputError(f"Several columns are named {name!r}. Rename all but one.")
+    return column
+
+
+def _suggestion(name: str, columns: pd.Index) -> str:
+    for column in map(str, columns):
+        if column.startswith(f"{name}-"):
+            return f"In a formula, write {column!r} between backticks."
+    return nearest(name, columns)
+
+
+def read_column(frame: pd.DataFrame, name: str) -> Values:
+    """A column as numbers with NaN for missing, or else as a factor with sorted levels."""
+    column = series(frame, name)
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuf":
+        return column.to_numpy(dtype=np.float64)
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return Factor(column.cat.codes.to_numpy(np.int64), tuple(column.cat.categories.tolist()))
+    kind = types.infer_dtype(column, skipna=True)
+    if kind in _CALENDAR_KINDS:
+        raise InputError(
+            f"Column {name!r} holds dates or durations. Turn them into a number of days, "
+            "months or years first, for example with survquant.follow_up."
+        )
+    if kind in _NUMBER_KINDS or column.isna().all():
+        return pd.to_numeric(column).to_numpy(dtype=np.float64, na_value=np.nan)
+    if kind == "boolean":
+        return logical(column.to_numpy(dtype=bool, na_value=False), column.isna().to_numpy())
+    return _text_factor(column if kind == "string" else column.map(str, na_action="ignore"))
+
+
+def _text_factor(column: pd.Series) -> Factor:
+    codes, levels = pd.factorize(column, sort=True)
+    factor = Factor(codes.astype(np.int64, copy=False), tuple(levels.tolist()), declared=False)
+    blank = [not str(level).strip() for level in factor.levels]
+    if any(blank):
+        return replace(factor, codes=np.where(factor.lookup(blank, True), -1, codes)).trimmed()
+    return factor
+
+
+def read_labels(frame: pd.DataFrame, name: str) -> Factor:
+    """A column of IDs as a factor. Large whole numbers stay exact."""
+    column = series(frame, name)
+    if types.is_integer_dtype(column.dtype):
+        codes, levels = pd.factorize(column, sort=True)
+        return Factor(codes.astype(np.int64, copy=False), tuple(levels.tolist()))
+    return as_factor(read_column(frame, name))
+
+
+def logical(truth: Bools, unknown: Bools) -> Factor:
+    return Factor(np.where(unknown, -1, truth.astype(np.int64)), (False, True))
+
+
+def is_missing(values: Values) -> Bools:
+    if isinstance(values, Factor):
+        return values.codes < 0
+    return np.isnan(values) if values.ndim == 1 else np.isnan(values[:, 0])
+
+
+def as_factor(values: Values) -> Factor:
+    """Numbers as labels, with whole numbers written without a decimal point."""
+    if isinstance(values, Factor):
+        return values
+    codes, levels = pd.factorize(values, sort=True)
+    whole = bool(np.all((np.abs(levels) < 2**53) & (levels == np.floor(levels))))
+    labels = levels.astype(np.int64) if whole else levels
+    return Factor(codes.astype(np.int64, copy=False), tuple(labels.tolist()))
+
+
+def as_numbers(values: Values, label: str, index: pd.Index) -> Floats:
+    """Values that must be numbers, with an error that names any cell that is not."""
+    if not isinstance(values, Factor):
+        return values
+    parsed = _parse_levels(values)
+    text = values.lookup(np.isnan(parsed), False)
+    if text.any():
+        raise InputError(
+            f"{label!r} must hold numbers, but has {_cells(values, text, index)}. "
+            "Correct those cells, or leave them empty if the value is unknown."
+        )
+    return values.lookup(parsed, np.nan)
+
+
+def _parse_levels(factor: Factor) -> Floats:
+    levels = pd.Series(factor.levels, dtype=object)
+    return pd.to_numeric(levels, errors="coerce").to_numpy(np.float64)
+
+
+def _cells(factor: Factor, rows: Bools, index: pd.Index) -> str:
+    return f"{listing(factor[rows].trimmed().levels)} in {name_rows(index, rows)}"
+
+
+def check_not_numbers(factor: Factor, label: str, index: pd.Index) -> None:
+    """Refuse text that is mostly numbers, which would otherwise become a level per value."""
+    if factor.declared or not any(str(level).strip()[-1].isdigit() for level in factor.levels):
+        return
+    is_number = ~np.isnan(_parse_levels(factor))
+    text = factor.lookup(~is_number, False)
+    if 0 < text.sum() < factor.lookup(is_number, False).sum():
+        raise InputError(
+            f"Column {label!r} holds numbers, apart from {_cells(factor, text, index)}. Correct "
+            f"those cells or leave them empty. If the values are groups, write factor({label})."
+        )
+    if is_number.sum() > 12 and not text.any():
+        raise InputError(
+            f"Column {label!r} holds numbers stored as text. Convert it to numbers or, "
+            f"if the values are groups, write factor({label})."
+        )
+
+
+def check_spelling(factor: Factor, label: str, index: pd.Index) -> None:
+    """Refuse labels that differ only in case or spaces."""
+    if factor.declared:
+        return
+    seen: dict[str, int] = {}
+    for code, level in enumerate(factor.levels):
+        other = seen.setdefault("".join(str(level).split()).casefold(), code)
+        if other != code:
+            rarer = min(factor.codes == code, factor.codes == other, key=np.count_nonzero)
+            raise InputError(
+                f"Column {label!r} has both {factor.levels[other]!r} and {level!r}, which differ "
+                f"only in case or spaces (see {name_rows(index, rarer)}). Spell them alike or, "
+                f"if they are different groups, write factor({label}, exact=True)."
+            )
+
+
+def name_rows(index: pd.Index, rows: Bools) -> str:
+    """Rows in words, by their index labels; files are read with line numbers as the index."""
+    labels = index[rows]
+    noun = "line" if index.name == "line" else "row"
+    return f"{noun}{'s' if len(labels) > 1 else ''} {listing(labels, quote=False)}"
+
+
+def refuse_rows(rows: Bools, index: pd.Index, problem: str, remedy: str) -> None:
+    """Raise an error that names the marked rows, if there are any."""
+    if rows.any():
+        raise InputError(f"{problem} in {name_rows(index, rows)}. {remedy}")

@@ -1,0 +1,289 @@
+"""Evaluates the checked expressions of a formula on a frame, without running any of their text."""
+
+import ast
+import functools
+import inspect
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from survquant.arrays import Floats, Ints
+from survquant.data import transforms
+from survquant.data.columns import (
+    Factor,
+    Values,
+    as_factor,
+    as_numbers,
+    check_spelling,
+    is_missing,
+    logical,
+    read_column,
+    refuse_rows,
+)
+from survquant.data.formula import Expression, label_of
+from survquant.errors import InputError, check_choice, nearest
+
+MAX_KNOTS = 20
+MAX_GROUPS = 100
+
+_ARITHMETIC: dict[object, np.ufunc] = {
+    **{ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide},
+    **{ast.Pow: np.power, ast.USub: np.negative, ast.UAdd: np.positive},
+    **{"abs": np.abs, "ceil": np.ceil, "floor": np.floor, "exp": np.exp, "sqrt": np.sqrt},
+    **{"log": np.log, "log2": np.log2, "log10": np.log10, "log1p": np.log1p},
+    **{"pmin": np.minimum, "pmax": np.maximum},
+}
+_ORDERINGS: dict[type, np.ufunc] = {
+    **{ast.Lt: np.less, ast.LtE: np.less_equal, ast.Gt: np.greater, ast.GtE: np.greater_equal},
+    **{ast.Eq: np.equal, ast.NotEq: np.not_equal},
+}
+
+
+@dataclass
+class Scope:
+    """The rows that expressions are evaluated on.
+
+    While `fitting`, terms such as `scale` and `rcs` record what they learn from the rows in
+    `learned`; for new data they reuse it.
+    """
+
+    frame: pd.DataFrame
+    index: pd.Index
+    fitting: bool = True
+    learned: dict[str, Any] = field(default_factory=dict)
+    counts: Floats | None = None
+    columns: dict[str, Values] = field(default_factory=dict)
+
+    def subset(self, rows: Ints) -> "Scope":
+        """The same columns on fewer rows, with nothing learned yet."""
+        return replace(
+            self,
+            index=self.index[rows],
+            learned={},
+            counts=None if self.counts is None else self.counts[rows],
+            columns={name: values[rows] for name, values in self.columns.items()},
+        )
+
+    def column(self, name: str) -> Values:
+        if name not in self.columns:
+            self.columns[name] = read_column(self.frame, name)
+        return self.columns[name]
+
+    def values(self, expression: Expression) -> Values:
+        """Numbers, a matrix of numbers for a spline, or a factor."""
+        if isinstance(expression.tree, ast.Name):
+            return self.column(expression.tree.id)
+        with np.errstate(all="ignore"):
+            return self._values(expression.tree)
+
+    def numbers(self, expression: Expression) -> Floats:
+        with np.errstate(all="ignore"):
+            return self._numbers(expression.tree)
+
+    def labels(self, expression: Expression) -> Factor:
+        with np.errstate(all="ignore"):
+            return self._factor(expression.tree, expression.tree)
+
+    def _values(self, node: ast.expr) -> Values:
+        match node:
+            case ast.Name(name):
+                return self.column(name)
+            case ast.Constant(int() | float()):
+                return np.full(len(self.index), _constant_numbers(node)[0])
+            case ast.UnaryOp(ast.Not(), operand):
+                truth = self._truth(operand)
+                return logical(truth == 0, np.isnan(truth))
+            case ast.UnaryOp(operator, operand):
+                return self._arithmetic(node, _ARITHMETIC[type(operator)], operand)
+            case ast.BinOp(left, operator, right):
+                return self._arithmetic(node, _ARITHMETIC[type(operator)], left, right)
+            case ast.BoolOp(operator, operands):
+                truths = np.array([self._truth(operand) for operand in operands])
+                deciding = isinstance(operator, ast.Or)
+                decided = (truths == deciding).any(axis=0)
+                return logical(decided == deciding, ~decided & np.isnan(truths).any(axis=0))
+            case ast.Compare(left, [operator], [right]):
+                return self._compare(left, operator, right)
+            case ast.Call(ast.Name(name)):
+                return self._call(node, name)
+        raise InputError(f"{label_of(node)} cannot stand here in a formula.")
+
+    def _single(self, node: ast.expr) -> Values:
+        values = self._values(node)
+        if not isinstance(values, Factor) and values.ndim > 1:
+            raise InputError(f"{label_of(node)} can only be a term, or part of an interaction.")
+        return values
+
+    def _numbers(self, node: ast.expr) -> Floats:
+        return as_numbers(self._single(node), label_of(node), self.index)
+
+    def _truth(self, node: ast.expr) -> Floats:
+        truth = self._numbers(node)
+        other = (truth != 0) & (truth != 1) & ~np.isnan(truth)
+        problem = f"{label_of(node)} is neither true nor false"
+        refuse_rows(other, self.index, problem, "Compare it with a value, as in x == 2.")
+        return truth
+
+    def _arithmetic(self, node: ast.expr, function: np.ufunc, *operands: ast.expr) -> Floats:
+        if len(operands) != function.nin:
+            raise InputError(f"{label_of(node)} must have {function.nin} argument(s).")
+        inputs = [self._numbers(operand) for operand in operands]
+        result = function(*inputs)
+        undefined = np.isnan(result) & ~np.isnan(inputs[0]) & ~np.isnan(inputs[-1])
+        problem = f"{label_of(node)} is undefined"
+        refuse_rows(undefined, self.index, problem, "Correct or remove those rows.")
+        return result
+
+    def _compare(self, left: ast.expr, operator: ast.cmpop, right: ast.expr) -> Factor:
+        is_text = isinstance(right, ast.Constant) and isinstance(right.value, str)
+        if isinstance(operator, ast.In | ast.NotIn):
+            choices = _constant(right)
+            wanted = list(choices) if isinstance(choices, list | tuple) else [choices]
+        elif is_text and isinstance(operator, ast.Eq | ast.NotEq):
+            wanted = [_constant(right)]
+        else:
+            first, second = self._numbers(left), self._numbers(right)
+            truth = _ORDERINGS[type(operator)](first, second)
+            return logical(truth, np.isnan(first) | np.isnan(second))
+        factor = self._factor(left, left)
+        for label in wanted:
+            if self.fitting and isinstance(label, str):
+                _position(factor, label, left)
+        found = factor.lookup([level in wanted for level in factor.levels], False)
+        return logical(found == isinstance(operator, ast.In | ast.Eq), is_missing(factor))
+
+    def _call(self, node: ast.Call, name: str) -> Values:
+        if name in _ARITHMETIC and not node.keywords:
+            return self._arithmetic(node, _ARITHMETIC[name], *node.args)
+        function = _SPECIAL_TERMS.get(name, Scope._identity)
+        options = {str(option.arg): option.value for option in node.keywords}
+        try:
+            inspect.signature(function).bind(self, node, *node.args, **options)
+        except TypeError as error:
+            raise InputError(f"Cannot evaluate {label_of(node)}: {error}.") from error
+        return function(self, node, *node.args, **options)
+
+    def _learn(self, node: ast.expr, x: Floats, summary: Callable[[Floats, Floats], Any]) -> Any:
+        """A summary of the fitted rows' values, kept for new data."""
+        label = label_of(node)
+        refuse_rows(np.isinf(x), self.index, f"{label} is infinite", "Correct or remove them.")
+        if self.fitting:
+            counts = np.ones(len(x)) if self.counts is None else self.counts
+            known = ~np.isnan(x) & (counts > 0)
+            if not known.any() or np.ptp(x[known]) == 0:
+                raise InputError(f"{label} needs a variable that takes several values.")
+            self.learned[label] = summary(x[known], counts[known])
+        return self.learned[label]
+
+    def _identity(self, _: ast.expr, /, x: ast.expr) -> Values:
+        return self._single(x)
+
+    def _coalesce(self, _: ast.expr, /, first: ast.expr, *others: ast.expr) -> Floats:
+        columns = map(self._numbers, (first, *others))
+        return functools.reduce(lambda so_far, x: np.where(np.isnan(so_far), x, so_far), columns)
+
+    def _scale(self, node: ast.expr, /, x: ast.expr) -> Floats:
+        numbers = self._numbers(x)
+        mean, sd = self._learn(node, numbers, transforms.mean_and_sd)
+        return (numbers - mean) / sd
+
+    def _factor(
+        self,
+        _: ast.expr,
+        /,
+        x: ast.expr,
+        ref: ast.expr | None = None,
+        exact: ast.expr | None = None,
+    ) -> Factor:
+        factor = as_factor(self._single(x))
+        if exact is None or not _constant(exact):
+            check_spelling(factor, label_of(x), self.index)
+        if ref is None or not self.fitting:
+            return replace(factor, declared=True)
+        factor = factor.trimmed()
+        first = _position(factor, _constant(ref), x)
+        order = [first, *(code for code in range(len(factor.levels)) if code != first)]
+        return Factor(factor.lookup(np.argsort(order), -1), tuple(factor.levels[i] for i in order))
+
+    def _cut(self, node: ast.expr, /, x: ast.expr, breaks: ast.expr) -> Factor:
+        edges = _increasing(_constant_numbers(breaks), node, "Give the breaks in rising order.")
+        return transforms.bands(self._numbers(x), edges, transforms.band_labels(edges))
+
+    def _quantile_groups(
+        self, node: ast.expr, /, x: ast.expr, groups: ast.expr | None = None
+    ) -> Factor:
+        count = 4 if groups is None else _whole_number(groups, 2, MAX_GROUPS)
+        numbers = self._numbers(x)
+        edges = self._quantiles(node, numbers, np.arange(1, count) / count)
+        return transforms.bands(numbers, edges, tuple(f"Q{i + 1}" for i in range(count)))
+
+    def _rcs(
+        self,
+        node: ast.expr,
+        /,
+        x: ast.expr,
+        knots: ast.expr | None = None,
+        restrict: ast.expr | None = None,
+    ) -> Floats:
+        sides = "both" if restrict is None else _constant(restrict)
+        check_choice("restrict", sides, ("both", "left", "right"))
+        numbers = self._numbers(x)
+        if isinstance(knots, ast.List | ast.Tuple):
+            places = _increasing(_constant_numbers(knots), node, "Give the knots in rising order.")
+            if not 3 <= len(places) <= MAX_KNOTS:
+                raise InputError(f"{label_of(node)} needs 3 to {MAX_KNOTS} knots.")
+        else:
+            count = 4 if knots is None else _whole_number(knots, 3, MAX_KNOTS)
+            places = self._quantiles(node, numbers, transforms.knot_shares(count))
+        return transforms.restricted_cubic(numbers, places, sides)
+
+    def _quantiles(self, node: ast.expr, x: Floats, shares: Floats) -> Floats:
+        points = self._learn(node, x, functools.partial(transforms.sample_quantiles, shares=shares))
+        return _increasing(points, node, "Many values are tied: ask for fewer, or list them.")
+
+
+_SPECIAL_TERMS: dict[str, Callable[..., Values]] = {
+    "coalesce": Scope._coalesce,
+    "cut": Scope._cut,
+    "factor": Scope._factor,
+    "quantile_groups": Scope._quantile_groups,
+    "rcs": Scope._rcs,
+    "scale": Scope._scale,
+}
+
+
+def _constant(node: ast.expr) -> Any:
+    try:
+        return ast.literal_eval(node)
+    except ValueError as error:
+        raise InputError(f"{label_of(node)} must be a number, quoted text or a list.") from error
+
+
+def _constant_numbers(node: ast.expr) -> Floats:
+    try:
+        return np.array(_constant(node), dtype=np.float64).ravel()
+    except (ValueError, OverflowError) as error:
+        raise InputError(f"{label_of(node)[:80]} must be a number or a list of them.") from error
+
+
+def _whole_number(node: ast.expr, least: int, most: int) -> int:
+    value = _constant(node)
+    if not isinstance(value, int) or not least <= value <= most:
+        raise InputError(f"{label_of(node)} must be a whole number from {least} to {most}.")
+    return value
+
+
+def _increasing(points: Floats, node: ast.expr, remedy: str) -> Floats:
+    if not (len(points) and np.isfinite(points).all() and np.all(np.diff(points) > 0)):
+        raise InputError(f"{label_of(node)} needs distinct, finite points. {remedy}")
+    return points
+
+
+def _position(factor: Factor, level: Hashable, node: ast.expr) -> int:
+    if level not in factor.levels:
+        hint = nearest(level, factor.levels)
+        raise InputError(f"{label_of(node)!r} never has the value {level!r}. {hint}")
+    return factor.levels.index(level)

@@ -1,0 +1,196 @@
+"""The left side of a formula: times, and what is known to have happened at them."""
+
+import ast
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from survquant.arrays import Bools, Floats, Ints
+from survquant.data.columns import is_missing, refuse_rows
+from survquant.data.events import read_causes, read_events
+from survquant.data.expressions import Scope
+from survquant.data.formula import Expression
+from survquant.errors import InputError
+
+Kind = Literal["right", "left", "entry", "interval"]
+
+SPELLINGS: dict[Kind, str] = {
+    "right": "Surv(time, event)",
+    "entry": "Surv(start, stop, event)",
+    "left": 'Surv(y, observed, side="left")',
+    "interval": "Interval(lower, upper)",
+}
+_LOG_BASES = {"log": np.e, "log2": 2.0, "log10": 10.0}
+_TIE_TOLERANCE = 1e-11
+_REMEDY = "Correct or remove those rows."
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Follow-up on the formula's scale, with times that differ only by rounding made equal.
+
+    Attributes:
+        kind: How the rows are censored. "entry" is right censoring with start times.
+        time: The time of the event or censoring. For an interval, its lower bound or -inf.
+        event: Whether `time` is the exact time of an event, of any cause.
+        label: The time as the formula writes it.
+        event_label: Which rows are events, in words.
+        log_base: The base, if the formula takes the logarithm of the time.
+        entry: Start times, for the kind "entry".
+        upper: Upper bounds or inf, for the kind "interval".
+        cause: With competing risks, 0 if censored and else the place in `causes`, from 1.
+    """
+
+    kind: Kind
+    time: Floats
+    event: Bools
+    label: str
+    event_label: str = ""
+    log_base: float | None = None
+    entry: Floats | None = None
+    upper: Floats | None = None
+    cause: Ints | None = None
+    causes: tuple[Hashable, ...] = ()
+
+    def bounds(self) -> tuple[Floats, Floats]:
+        """The interval in which each row's event lies, for any kind of censoring."""
+        if self.upper is not None:
+            return self.time, self.upper
+        if self.kind == "left":
+            return np.where(self.event, self.time, -np.inf), self.time
+        return self.time, np.where(self.event, self.time, np.inf)
+
+
+@dataclass(frozen=True)
+class OutcomeTerms:
+    """The expressions inside `Surv` or `Interval`."""
+
+    kind: Kind
+    times: tuple[Expression, ...]
+    event: Expression | None
+
+    def missing(self, scope: Scope) -> dict[str, Bools]:
+        """The rows that lack each part. An interval needs only one of its bounds."""
+        gaps = {time.label: np.isnan(scope.numbers(time)) for time in self.times}
+        if self.kind == "interval":
+            return {" and ".join(gaps): np.logical_and.reduce(list(gaps.values()))}
+        if self.event is not None:
+            gaps[self.event.label] = is_missing(scope.values(self.event))
+        return gaps
+
+
+def outcome_terms(left: Expression | None) -> OutcomeTerms:
+    """Take `Surv(...)` or `Interval(...)` apart."""
+    if left is not None and isinstance(left.tree, ast.Call):
+        parts = left.arguments
+        options = [ast.unparse(option) for option in left.tree.keywords]
+        match left.function, len(parts), options:
+            case "Interval", 2, []:
+                return OutcomeTerms("interval", parts, None)
+            case "Surv", 1, []:
+                return OutcomeTerms("right", parts, None)
+            case "Surv", 2, [] | ["side='right'"]:
+                return OutcomeTerms("right", parts[:1], parts[1])
+            case "Surv", 2, ["side='left'"]:
+                return OutcomeTerms("left", parts[:1], parts[1])
+            case "Surv", 3, []:
+                return OutcomeTerms("entry", parts[:2], parts[2])
+    raise InputError(
+        f"The formula must start with its outcome: {', '.join(SPELLINGS.values())}, "
+        "or Surv(y) if nothing is censored."
+    )
+
+
+def read_outcome(
+    terms: OutcomeTerms, scope: Scope, *, signed: bool, censored: Hashable | None
+) -> Outcome:
+    """Evaluate and check an outcome on complete rows.
+
+    With `signed`, a response that is uncensored or left-censored need not be a time. With
+    `censored`, the event column holds competing causes and that value marks censoring.
+    """
+    if terms.kind == "interval":
+        return _read_interval(terms, scope)
+    signed = signed and (terms.event is None or terms.kind == "left")
+    *entries, time = tie_times([_read_time(part, scope, signed) for part in terms.times])
+    label = terms.times[-1].label
+    if entries:
+        problem = f"{terms.times[0].label} is not before {label}"
+        remedy = "Each row covers (start, stop], so it must have some length. " + _REMEDY
+        refuse_rows(entries[0] >= time, scope.index, problem, remedy)
+    cause, causes = None, tuple[Hashable, ...]()
+    if terms.event is None:
+        event, meaning = np.ones(len(time), dtype=bool), "none censored"
+        if censored is not None:
+            raise InputError("Competing risks need the cause of each event: Surv(time, cause).")
+    elif censored is None:
+        event, meaning = read_events(scope.values(terms.event), terms.event.label, scope.index)
+    else:
+        cause, causes = read_causes(scope.values(terms.event), terms.event.label, censored)
+        event, meaning = cause > 0, f"{terms.event.label} other than {censored!r}"
+    entry = entries[0] if entries else None
+    log_base = _log_base(terms.times[-1])
+    return Outcome(terms.kind, time, event, label, meaning, log_base, entry, None, cause, causes)
+
+
+def _log_base(time: Expression) -> float | None:
+    return _LOG_BASES.get(time.function or "")
+
+
+def _read_time(part: Expression, scope: Scope, signed: bool) -> Floats:
+    time = scope.numbers(part)
+    least = time.min()
+    if not np.isfinite([least, time.max()]).all():
+        cause = " (the log of zero)" if _log_base(part) and least == -np.inf else ""
+        refuse_rows(np.isinf(time), scope.index, f"{part.label} is infinite{cause}", _REMEDY)
+    if least < 0 and not signed:
+        _refuse_negative(time, part, scope)
+    return time
+
+
+def _refuse_negative(time: Floats, part: Expression, scope: Scope) -> None:
+    if not any(f"{name}(" in part.label for name in _LOG_BASES):
+        remedy = f"{_REMEDY} For a log scale, take the log in the formula: Surv(log(time), event)."
+        refuse_rows(time < 0, scope.index, f"{part.label} is negative", remedy)
+
+
+def _read_interval(terms: OutcomeTerms, scope: Scope) -> Outcome:
+    first, second = terms.times
+    lower, upper = scope.numbers(first), scope.numbers(second)
+    _refuse_negative(np.where(np.isinf(lower), 0, lower), first, scope)
+    _refuse_negative(upper, second, scope)
+    unbounded = np.isnan(lower) | ((lower == 0) & (upper != 0) & (_log_base(first) is None))
+    lower, upper = tie_times(
+        [np.where(unbounded, -np.inf, lower), np.where(np.isnan(upper), np.inf, upper)]
+    )
+    impossible = (lower > upper) | (lower == np.inf) | (upper == -np.inf)
+    problem = f"No time lies between {first.label} and {second.label}"
+    refuse_rows(impossible, scope.index, problem, _REMEDY)
+    label = f"{first.label} to {second.label}"
+    meaning = "exact or within an interval"
+    return Outcome("interval", lower, lower == upper, label, meaning, _log_base(first), None, upper)
+
+
+def tie_times(columns: list[Floats]) -> list[Floats]:
+    """Copies of the columns, in which times that differ only by rounding are equal."""
+    pooled = np.concatenate(columns)
+    if not np.array_equal(pooled, np.rint(pooled)):
+        finite = np.isfinite(pooled)
+        ordered = np.sort(pooled[finite])
+        gaps = np.diff(ordered)
+        # Near zero, rounding error comes from the typical time that was subtracted or logged.
+        size = np.maximum(np.abs(ordered[1:]), abs(ordered[len(ordered) // 2]))
+        close = np.flatnonzero((gaps > 0) & (gaps <= _TIE_TOLERANCE * size))
+        if len(close):
+            _merge(pooled, ordered[close + 1], ordered[close])
+    return np.split(pooled, len(columns))
+
+
+def _merge(times: Floats, sources: Floats, targets: Floats) -> None:
+    """Replace each of the sorted sources by its target, following chains to their first time."""
+    chained = np.concatenate([[False], targets[1:] == sources[:-1]])
+    targets = targets[np.maximum.accumulate(np.where(chained, 0, np.arange(len(targets))))]
+    rows = np.flatnonzero(np.isin(times, sources))
+    times[rows] = targets[np.searchsorted(sources, times[rows])]

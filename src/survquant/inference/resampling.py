@@ -1,0 +1,103 @@
+"""The multiplier bootstrap: random case weights, and what the replicates say."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from survquant.arrays import Floats, Ints
+from survquant.data.arguments import MAX_REPLICATES, read_count
+from survquant.data.cohort import Cohort
+from survquant.errors import InputError
+from survquant.inference.parallel import parallel_map, with_progress
+
+DEFAULT_REPLICATES = 500
+DEFAULT_SEED = 0
+
+# With more replicates than this lost, those that remain understate the spread.
+MOST_FAILED = 0.2
+_ROWS_PER_BATCH = 8_000
+
+
+@dataclass(frozen=True)
+class Multipliers:
+    """Random case weights: exponential for each unit, or Gamma(w) for a frequency weight w.
+
+    Attributes:
+        units: For each row, the subject or cluster whose multiplier it takes, if rows share.
+    """
+
+    weights: Floats
+    units: Ints | None
+    counted: bool
+
+    @classmethod
+    def of(cls, cohort: Cohort, order: Ints) -> "Multipliers":
+        """For the cohort's rows in this order, which should not depend on the data's own."""
+        units = None if cohort.clusters is None else cohort.clusters[order]
+        if units is not None and units.max() + 1 == len(units) and cohort.subjects is not None:
+            units = None
+        counted = cohort.weights is not None and not cohort.sampled
+        return cls(cohort.case_weights()[order], units, counted)
+
+    def draw(self, random: np.random.Generator, count: int) -> Floats:
+        """One row of case weights for each replicate."""
+        if self.units is not None:
+            draws = random.standard_exponential((count, self.units.max() + 1))
+            return np.take(draws, self.units, axis=1) * self.weights
+        shape = (count, len(self.weights))
+        if self.counted:
+            # A tiny shape can underflow to zero, and solvers divide by weights.
+            return np.maximum(random.standard_gamma(self.weights, shape), 1e-12 * self.weights)
+        return random.standard_exponential(shape) * self.weights
+
+
+def read_replicates(replicates: object) -> int:
+    count = read_count("replicates", replicates, 0, MAX_REPLICATES)
+    if count == 1:
+        raise InputError("One replicate has no spread. Ask for several, or 0 for no intervals.")
+    return count
+
+
+def bootstrap(
+    refit: Callable[[Floats], Floats], multipliers: Multipliers, replicates: int, seed: int
+) -> Floats:
+    """Stack `refit(weights)` over batches of replicates, on all cores.
+
+    `refit` takes one row of case weights for each replicate of a batch, and returns one entry
+    for each. Every batch has its own random stream, so threads do not change the answer.
+    """
+    seed = read_count("seed", seed, 0, 2**63 - 1)
+    size = min(max(_ROWS_PER_BATCH // len(multipliers.weights), 1), 50)
+
+    def run(start: int) -> Floats:
+        random = np.random.default_rng([seed, start])
+        return refit(multipliers.draw(random, min(size, replicates - start)))
+
+    starts = range(0, replicates, size)
+    return np.concatenate(list(with_progress(parallel_map(run, starts), "Resampling", len(starts))))
+
+
+def replicate_sd(draws: Floats) -> Floats:
+    """The standard deviation down the first axis; NaN where too many replicates are NaN."""
+    known = ~np.isnan(draws)
+    count = known.sum(axis=0)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        mean = np.where(known, draws, 0).sum(axis=0) / count
+        squares = (np.where(known, draws - mean, 0) ** 2).sum(axis=0)
+        enough = count >= max((1 - MOST_FAILED) * len(draws), 2)
+        return np.where(enough, np.sqrt(squares / (count - 1)), np.nan)
+
+
+def largest_deviation(deviations: Floats, std_error: Floats) -> Floats:
+    """The largest deviation along the last axis, in standard errors, ignoring NaN."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        scores = np.abs(deviations) / std_error
+    return np.max(np.where(np.isfinite(scores), scores, 0), axis=-1, initial=0)
+
+
+def band_reach(draws: Floats, estimate: Floats, level: float) -> Floats:
+    """How many standard errors a band needs to cover the whole last axis at once."""
+    if not len(draws):
+        return np.full(estimate.shape[:-1], np.nan)
+    return np.quantile(largest_deviation(draws - estimate, replicate_sd(draws)), level, axis=0)

@@ -1,0 +1,60 @@
+"""What every fitted model offers: its sample, a tidy table and a readable summary."""
+
+import html
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import pandas as pd
+
+from survquant.data.cohort import Sample
+from survquant.inference.display import format_table, printable
+
+_MOST_ROWS_SHOWN = 100
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Result(ABC):
+    """Subclasses are dataclasses with these same options."""
+
+    formula: str
+    sample: Sample
+
+    @property
+    @abstractmethod
+    def title(self) -> str:
+        """The name of the method."""
+
+    @abstractmethod
+    def table(self) -> pd.DataFrame:
+        """The main results, one row for each estimate."""
+
+    def notes(self) -> list[str]:
+        """Sentences that the table needs: how the solver ended, and why a value is NaN."""
+        return []
+
+    def summary_table(self) -> pd.DataFrame:
+        """The table that the summary shows."""
+        return self.table()
+
+    def _summary(self) -> tuple[list[str], pd.DataFrame, list[str]]:
+        table, notes = self.summary_table(), self.notes()
+        if len(table) > _MOST_ROWS_SHOWN:
+            notes = [f"The first {_MOST_ROWS_SHOWN} of {len(table):,} rows are shown.", *notes]
+        heading = [f"{self.title}: {self.formula}", *self.sample.describe()]
+        shown = format_table(table.head(_MOST_ROWS_SHOWN))
+        return list(map(printable, heading)), shown, list(map(printable, notes))
+
+    def __repr__(self) -> str:
+        heading, table, notes = self._summary()
+        body = table.to_string(index=False) if len(table) else ""
+        return "\n\n".join(filter(None, ["\n".join(heading), body, "\n".join(notes)]))
+
+    def _repr_html_(self) -> str:
+        (title, *counts), table, notes = self._summary()
+        above, below = ("<br>".join(map(html.escape, lines)) for lines in (counts, notes))
+        body = table.to_html(index=False, border=0) if len(table) else ""
+        # The classes stop notebooks from reading a label with dollar signs as mathematics.
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{html.escape(title)}</b><br>'
+            f"{above}</p>{body}<p>{below}</p></div>"
+        )

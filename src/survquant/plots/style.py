@@ -1,0 +1,61 @@
+"""The look that every figure shares. It leaves matplotlib's global settings alone."""
+
+import io
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+# Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+LINE_STYLES = ("-", "--", "-.", ":")
+GUIDE = "#767676"
+BAND_OPACITY = 0.16
+FONT_SIZE = 9
+
+
+class Plot(Figure):
+    """A figure that a notebook shows without pyplot."""
+
+    def _repr_png_(self) -> bytes:
+        image = io.BytesIO()
+        self.savefig(image, format="png", dpi=110)
+        return image.getvalue()
+
+
+def new_figure(width: float = 6.5, height: float = 4.0) -> Figure:
+    """An empty figure, sized in inches."""
+    return Plot(figsize=(width, height), dpi=150, layout="constrained")
+
+
+def panels(count: int, columns: int = 3, height: float = 2.4) -> tuple[Figure, list[Axes]]:
+    """A figure with a grid of styled panels, each `height` inches tall."""
+    columns = 2 if count == 4 else min(count, columns)
+    rows = -(-count // columns)
+    figure = new_figure(6.5 if columns < 3 else 8.0, height * rows if count > 1 else 3.6)
+    return figure, [tidy(figure.add_subplot(rows, columns, at + 1)) for at in range(count)]
+
+
+def tidy(axes: Axes) -> Axes:
+    """Give axes the shared look."""
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.tick_params(labelsize=FONT_SIZE, length=3)
+    for label in (axes.xaxis.label, axes.yaxis.label):
+        label.set_fontsize(FONT_SIZE + 1)
+    return axes
+
+
+def line_style(position: int) -> dict[str, str]:
+    """The colour and dashes of a group, which differ in print as well as on screen."""
+    return {
+        "color": COLOURS[position % len(COLOURS)],
+        "linestyle": LINE_STYLES[position % len(LINE_STYLES)],
+    }
+
+
+def literal(text: object, most: int = 60) -> str:
+    """Users' text as matplotlib must be given it, so that it is drawn as typed."""
+    words = "".join(letter if letter.isprintable() else " " for letter in str(text))
+    if len(words) > most:
+        words = words[: most - 1] + "…"
+    # A legend skips labels that start with an underscore.
+    return (" " if words.startswith("_") else "") + words.replace("$", r"\$")
