@@ -1,0 +1,104 @@
+"""What every screening method takes and gives."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any, Literal, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from survquant.arrays import Floats, Ints
+
+# Features by samples, in the cohort's row order, with NaN for a missing value. They may be single
+# or double precision, of any strides and read-only.
+Values = NDArray[np.floating[Any]]
+Ranking = Literal["statistic", "p_value"]
+
+
+class Status(IntEnum):
+    """How a feature's test ended. Kernels write the number, and tables show the label."""
+
+    OK = 0
+    CONSTANT = 1
+    MISSING = 2
+    NOT_FINITE = 3
+    NO_EVENTS = 4
+    COLLINEAR = 5
+    INFINITE = 6
+    NOT_CONVERGED = 7
+    NOT_REACHED = 8
+    NO_NULL = 9
+
+    @property
+    def label(self) -> str:
+        return self.name.lower().replace("_", " ")
+
+    @property
+    def meaning(self) -> str:
+        return _MEANINGS[self]
+
+
+_MEANINGS = {
+    Status.OK: "tested",
+    Status.CONSTANT: "the feature does not vary among the samples that count",
+    Status.MISSING: "too few samples have a value",
+    Status.NOT_FINITE: "the feature holds an infinite value",
+    Status.NO_EVENTS: "no sample with a value has an event",
+    Status.COLLINEAR: "the covariates determine the feature",
+    Status.INFINITE: "the feature separates the events, so only its p-value can be trusted",
+    Status.NOT_CONVERGED: "the solver found no solution",
+    Status.NOT_REACHED: "follow-up does not reach this percentile",
+    Status.NO_NULL: "ties or missing values leave the statistic without a p-value",
+}
+
+
+@dataclass(frozen=True)
+class Scores:
+    """A method's answers for a chunk: arrays of features by the method's columns.
+
+    Attributes:
+        n: How many samples had a value.
+        status: `Status` codes.
+        extra: Further columns for the table, by name.
+    """
+
+    estimate: Floats
+    std_error: Floats
+    statistic: Floats
+    p_value: Floats
+    n: NDArray[np.integer[Any]]
+    status: NDArray[np.integer[Any]]
+    extra: Mapping[str, Floats] = field(default_factory=dict)
+
+
+class Method(Protocol):
+    """A test prepared once from a cohort, then called on chunks from several threads at once.
+
+    It pickles, and a feature's answer does not depend on the others in its chunk.
+    """
+
+    @property
+    def taus(self) -> tuple[float, ...]:
+        """The percentile of each column, with NaN for a test across them.
+
+        A hazard model has none, and one column.
+        """
+
+    @property
+    def ranked_by(self) -> Ranking:
+        """Whether the best features have the largest statistics or the smallest p-values."""
+
+    def notes(self) -> list[str]:
+        """Sentences for the summary: what the estimate and the statistic are."""
+
+    def __call__(self, values: Values) -> Scores:
+        """Test each row of a chunk that has at least one."""
+
+
+def strongest(statistic: Floats, p_value: Floats, ranked_by: Ranking, k: int) -> Ints:
+    """The positions of the best `k` features of one column, best first, without untested ones."""
+    key = -statistic if ranked_by == "statistic" else p_value
+    limit = np.partition(key, k - 1)[k - 1] if k < len(key) else np.nan
+    best = np.flatnonzero(~np.isnan(key) & ~(key > limit))
+    return best[np.lexsort((-statistic[best], key[best]))[:k]]
