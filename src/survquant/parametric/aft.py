@@ -1,0 +1,163 @@
+"""Accelerated failure time models: from a formula to a result."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from survquant.arrays import Floats
+from survquant.data.cohort import Cohort, Needs, read_cohort
+from survquant.data.columns import Frame, refuse_rows
+from survquant.data.outcome import outcome_terms
+from survquant.errors import InputError, check_choice
+from survquant.inference.wald import ChiSquare
+from survquant.parametric.distributions import DISTRIBUTIONS, Distribution
+from survquant.parametric.fit import (
+    Estimate,
+    NoMaximumError,
+    fit_aft,
+    limiting_coefficients,
+    robust_covariance,
+)
+from survquant.parametric.likelihood import LogTimes
+from survquant.parametric.result import AFTResult
+
+_NEEDS = Needs("aft", ("right", "entry", "left", "interval"), "intercept", ("offset",))
+_LOGARITHM = re.compile(r"\blog(?:2|10|1p)?\(")
+_MOST_REFITS = 20
+
+
+def aft(
+    formula: str,
+    data: Frame,
+    *,
+    distribution: str = "weibull",
+    frequency_weights: str | None = None,
+    sampling_weights: str | None = None,
+    id: str | None = None,
+    cluster: str | None = None,
+) -> AFTResult:
+    """Fit log T = x'b + scale * error, in which each term stretches time by a time ratio.
+
+    Args:
+        formula: Such as `Surv(time, event) ~ age + sex`. The outcome may also be
+            `Surv(entry, exit, event)`, `Surv(y, observed, side="left")` or
+            `Interval(lower, upper)`. The model takes the log of the times itself.
+        data: A pandas, Polars or Arrow table.
+        distribution: Of T: "weibull", "exponential", "lognormal" or "loglogistic".
+        frequency_weights: The column that counts the subjects whom each row stands for.
+        sampling_weights: The column of inverse sampling probabilities. The variance is robust.
+        id: The column of subjects. The variance is robust if one has several events.
+        cluster: The column that marks related rows. The variance is robust.
+    """
+    check_choice("distribution", distribution, DISTRIBUTIONS)
+    cohort = read_cohort(
+        formula,
+        data,
+        _NEEDS,
+        frequency_weights=frequency_weights,
+        sampling_weights=sampling_weights,
+        id=id,
+        cluster=cluster,
+    )
+    errors = DISTRIBUTIONS[distribution]
+    times, log_jacobian = _log_times(cohort)
+    _check_estimable(cohort, times)
+    estimate = fit_aft(cohort.x, times, errors, intercept=cohort.design.intercept)
+    coefficients = limiting_coefficients(cohort.x, times, estimate)
+    robust = cohort.sampled or cluster is not None or _has_repeated_events(cohort)
+    if robust:
+        # Copies of a subject are independent of each other, unless a cluster holds them all.
+        copies = not cohort.sampled and cluster is None
+        scored = replace(times, weights=np.sqrt(times.weights)) if copies else times
+        covariance = robust_covariance(cohort.x, scored, errors, estimate, cohort.clusters)
+        estimate = replace(estimate, covariance=covariance)
+    shares = times.weights / times.weights.sum()
+    return AFTResult(
+        formula=formula,
+        sample=cohort.sample,
+        distribution=distribution,
+        coefficients=coefficients,
+        log_likelihood=estimate.log_likelihood - log_jacobian,
+        robust=robust,
+        design=cohort.design,
+        estimate=replace(estimate, escaped=np.zeros(0, dtype=bool)),
+        means=shares @ cohort.x,
+        mean_offset=0.0 if cohort.offset is None else float(shares @ cohort.offset),
+        ratio_tests={} if robust else _ratio_tests(cohort, times, errors, estimate, coefficients),
+    )
+
+
+def _log_times(cohort: Cohort) -> tuple[LogTimes, float]:
+    """Natural logs less the offset, and what turns densities of log time into those of time."""
+    outcome, weights = cohort.outcome, cohort.case_weights()
+    lower, upper = outcome.bounds()
+    entry = np.empty(0) if outcome.entry is None else outcome.entry
+    if _is_logged(cohort):
+        lower, upper, entry = (
+            part * np.log(outcome.log_base or 1) for part in (lower, upper, entry)
+        )
+    else:
+        refuse_rows(
+            upper <= 0,
+            cohort.index,
+            f"{outcome.label} puts an event at or before time zero, which has no logarithm,",
+            "Correct those rows, or give an event on the first day a time such as half a day, "
+            "as in Surv(pmax(time, 0.5), event).",
+        )
+        with np.errstate(divide="ignore"):
+            lower, upper, entry = (np.log(np.maximum(part, 0)) for part in (lower, upper, entry))
+    log_jacobian = float(np.sum(weights * np.where(outcome.event, lower, 0)))
+    if cohort.offset is not None:
+        lower, upper = lower - cohort.offset, upper - cohort.offset
+        entry = entry - cohort.offset if len(entry) else entry
+    return LogTimes(lower, upper, entry, np.array(weights)), log_jacobian
+
+
+def _is_logged(cohort: Cohort) -> bool:
+    """Whether the formula has already taken the log. It must do so plainly or not at all."""
+    times = outcome_terms(cohort.design.formula.outcome).times
+    logs = [len(_LOGARITHM.findall(time.label)) for time in times]
+    if not any(logs):
+        return False
+    if cohort.outcome.log_base and len({time.function for time in times}) == max(logs) == 1:
+        return True
+    raise InputError(
+        f"aft takes the log of time itself, so {' and '.join(time.label for time in times)} "
+        "would be logged twice. Give the times untransformed, as in Surv(time, event)."
+    )
+
+
+def _check_estimable(cohort: Cohort, times: LogTimes) -> None:
+    if not cohort.x.shape[1]:
+        raise InputError("The model has no terms. For the distribution alone, write ~ 1.")
+    if times.upper.min() == np.inf:
+        raise InputError(
+            f"There are no events ({cohort.sample.event_label}), so the times cannot be "
+            "modelled. Check which value marks an event."
+        )
+    if times.lower.max() == -np.inf:
+        raise InputError(
+            "Every row is left-censored, so the times cannot be modelled. Check the outcome."
+        )
+
+
+def _has_repeated_events(cohort: Cohort) -> bool:
+    if cohort.subjects is None:
+        return False
+    return bool(np.bincount(cohort.subjects, cohort.outcome.event).max() > 1)
+
+
+def _ratio_tests(
+    cohort: Cohort, times: LogTimes, errors: Distribution, full: Estimate, coefficients: Floats
+) -> dict[int, ChiSquare]:
+    """Likelihood-ratio tests of the infinite coefficients, which have no Wald test."""
+    intercept, tests = cohort.design.intercept, {}
+    infinite = [int(at) for at in np.flatnonzero(np.isinf(coefficients)) if at >= intercept]
+    for column in infinite if len(infinite) <= _MOST_REFITS else []:
+        try:
+            without = fit_aft(np.delete(cohort.x, column, 1), times, errors, intercept=intercept)
+        except NoMaximumError:
+            continue
+        tests[column] = ChiSquare(2 * (full.log_likelihood - without.log_likelihood), 1)
+    return tests

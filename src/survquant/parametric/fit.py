@@ -1,0 +1,219 @@
+"""Maximum likelihood for accelerated failure time models, on arrays."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from survquant.arrays import Bools, Floats, Ints
+from survquant.errors import InputError
+from survquant.kernels import location_scale as rows
+from survquant.parametric.distributions import Distribution
+from survquant.parametric.likelihood import (
+    CONVERGED,
+    Likelihood,
+    LogTimes,
+    Point,
+    solve,
+    spectrum,
+    weighted_products,
+)
+
+_MOST_ITERATIONS = 100
+_SMALLEST_SCALE = 1e-8
+# A censored row whose probability is this close to 1 no longer holds any coefficient back.
+_ESCAPED = 1e-7
+_SINGULAR = 1e-12
+_MOST_CONSTRAINTS = 2_000
+
+
+class NoMaximumError(InputError):
+    """The likelihood has no maximum at a positive, finite scale."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(
+            f"The model cannot be estimated: {cause}. Use fewer terms, more events or another "
+            'distribution; distribution="exponential" has no scale to estimate.'
+        )
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The maximum, or its limit if the likelihood rises for ever along some directions.
+
+    Attributes:
+        parameters: The coefficients, then the log scale. Only combinations that do not move
+            along `flat` have a meaning.
+        covariance: Of `parameters`; zero for a fixed scale.
+        log_likelihood: With densities taken on the scale of log time.
+        flat: One column for each direction of the coefficients that the data leave open.
+        escaped: The censored rows whose probability tends to 1 along those directions.
+    """
+
+    parameters: Floats
+    covariance: Floats
+    log_likelihood: float
+    iterations: int
+    flat: Floats
+    escaped: Bools
+
+
+def moves_along(x: Floats, flat: Floats) -> Bools:
+    """Which rows have a linear predictor that changes along any of these directions."""
+    if not flat.size:
+        return np.zeros(len(x), dtype=bool)
+    return (np.abs(x @ flat) > 1e-6 * (np.abs(x) @ np.abs(flat))).any(axis=1)
+
+
+def fit_aft(x: Floats, times: LogTimes, distribution: Distribution, *, intercept: bool) -> Estimate:
+    """Fit log time = x'b + scale * error. With `intercept`, the first column of x is all ones."""
+    mean_weight = times.weights.mean()
+    # Any typical centre keeps the digits; a median ignores outliers and keeps dummies sparse.
+    centre = np.sort(x[:: len(x) // 200 + 1], axis=0)
+    centre = centre[len(centre) // 2] * intercept
+    centre[:1] = 0
+    scaled = replace(times, weights=times.weights / mean_weight)
+    found = _maximise(x - centre, scaled, distribution)
+    back = np.eye(len(centre) + 1)
+    back[0, :-1] -= centre
+    flat = back[:-1, :-1] @ found.flat
+    flat[np.abs(flat) < 1e-6 * (np.abs(back[:-1, :-1]) @ np.abs(found.flat))] = 0
+    return replace(
+        found,
+        parameters=back @ found.parameters,
+        covariance=back @ found.covariance @ back.T / mean_weight,
+        log_likelihood=found.log_likelihood * mean_weight,
+        flat=flat,
+    )
+
+
+def _maximise(x: Floats, times: LogTimes, distribution: Distribution) -> Estimate:
+    start, origin, scale = _least_squares(x, times)
+    if not distribution.free_scale:
+        scale = 1.0
+    likelihood = Likelihood(x, times, origin, distribution)
+    exact = "the terms fit the event times exactly, as when all are tied, so the scale is zero"
+    if scale < _SMALLEST_SCALE:
+        raise NoMaximumError(exact)
+    point = likelihood.at(np.append(np.zeros(len(start)), 1 / scale), np.zeros(len(x)))
+    for iteration in range(1, _MOST_ITERATIONS + 1):
+        higher, step = likelihood.climb(point)
+        point = higher or point
+        if point.parameters[-1] > 1 / _SMALLEST_SCALE:
+            raise NoMaximumError(exact)
+        done = higher is None or step < CONVERGED
+        if (done or iteration > 10) and (limit := _limit(likelihood, point)):
+            return replace(limit, iterations=limit.iterations + iteration)
+        if done:
+            break
+    values, axes = spectrum(point.information)
+    if not step < CONVERGED or values[0] < _SINGULAR:
+        raise NoMaximumError("the likelihood has no single peak at a positive, finite scale")
+    return _as_estimate(point, (axes / values) @ axes.T, start, iteration)
+
+
+def _least_squares(x: Floats, times: LogTimes) -> tuple[Floats, Floats, float]:
+    """Starting coefficients, their fitted values and a scale, ignoring censoring."""
+    typical = times.typical()
+    known = ~np.isnan(typical)
+    typical[~known] = 0
+    weights = times.weights * known
+    products = weighted_products(x, weights, (weights * typical)[None])
+    start = solve(products[:-1], products[-1])
+    fitted = x @ start
+    residuals = (typical - fitted) * known
+    spread = np.sqrt(np.sum(weights * residuals**2) / weights.sum())
+    # Newton's method comes down an exponential tail only one unit at a time.
+    return start, fitted, max(spread, residuals.max() / 6)
+
+
+def _as_estimate(point: Point, inverse: Floats, start: Floats, iterations: int) -> Estimate:
+    scale = 1 / point.parameters[-1]
+    change = point.parameters[:-1] * scale
+    jacobian = scale * np.eye(len(start) + 1)
+    jacobian[:, -1] = -scale * np.append(change, 1)
+    jacobian = jacobian[:, : len(inverse)]
+    return Estimate(
+        parameters=np.append(start + change, np.log(scale)),
+        covariance=jacobian @ inverse @ jacobian.T,
+        log_likelihood=point.log_likelihood,
+        iterations=iterations,
+        flat=np.empty((len(start), 0)),
+        escaped=np.zeros(0, dtype=bool),
+    )
+
+
+def _limit(likelihood: Likelihood, point: Point) -> Estimate | None:
+    """The fit to the rows that remain, if those that have escaped leave some direction open."""
+    x, escaped = likelihood.x, point.misfit < _ESCAPED
+    if not escaped.any():
+        return None
+    if escaped.all():
+        raise NoMaximumError("the terms predict every row's censoring perfectly")
+    products = weighted_products(x, np.where(escaped, 0.0, 1.0), np.empty((0, len(x))))
+    values, axes = spectrum(products)
+    if values[0] > _SINGULAR:
+        return None
+    flat, basis = axes[:, values <= _SINGULAR], axes[:, values > _SINGULAR]
+    if not basis.size:
+        raise NoMaximumError("no coefficient is finite")
+    size = np.sqrt(np.where(products.diagonal() > 0, products.diagonal(), 1))
+    flat[np.abs(flat) * size[:, None] < 1e-7] = 0
+    escaped &= moves_along(x, flat)
+    if not escaped.any():
+        return None
+    rest = _maximise(x[~escaped] @ basis, likelihood.times[~escaped], likelihood.distribution)
+    back = np.zeros((len(basis) + 1, basis.shape[1] + 1))
+    back[:-1, :-1], back[-1, -1] = basis, 1
+    if len(rest.escaped):
+        escaped[~escaped] = rest.escaped
+    return replace(
+        rest,
+        parameters=back @ rest.parameters,
+        covariance=back @ rest.covariance @ back.T,
+        flat=np.hstack([flat, basis @ rest.flat]),
+        escaped=escaped,
+    )
+
+
+def limiting_coefficients(x: Floats, times: LogTimes, estimate: Estimate) -> Floats:
+    """The coefficients: infinite if every way up the likelihood makes them so, NaN if open."""
+    coefficients = estimate.parameters[:-1].copy()
+    if not estimate.flat.size:
+        return coefficients
+    from scipy.optimize import linprog
+
+    gone = times[estimate.escaped]
+    sides = 1.0 * (gone.upper == np.inf) - (gone.lower == -np.inf)
+    moves = (x[estimate.escaped] @ estimate.flat * sides[:, None])[sides != 0]
+    size = np.abs(moves).max(axis=0, initial=1e-300)
+    moves = np.unique(np.round(moves / size, 9), axis=0)
+    moves = moves[:: len(moves) // _MOST_CONSTRAINTS + 1]
+
+    def can_avoid(direction: Floats) -> bool:
+        """Whether all those rows can escape with no move in this direction."""
+        left = np.vstack([-moves, direction / np.abs(direction).max()])
+        right = np.append(-np.ones(len(moves)), 0)
+        return bool(linprog(np.zeros(len(size)), left, right, bounds=(None, None)).success)
+
+    for column in np.flatnonzero(estimate.flat.any(axis=1)):
+        rises, falls = (not can_avoid(sign * estimate.flat[column] / size) for sign in (1, -1))
+        coefficients[column] = np.nan if rises == falls else np.inf if rises else -np.inf
+    return coefficients
+
+
+def robust_covariance(
+    x: Floats, times: LogTimes, distribution: Distribution, estimate: Estimate, units: Ints | None
+) -> Floats:
+    """The sandwich covariance, with the scores weighted as in `times` and summed by unit."""
+    precision = np.exp(-estimate.parameters[-1])
+    likelihood = Likelihood(x, times, x @ estimate.parameters[:-1], distribution)
+    out = likelihood.by_row(np.zeros(len(x)), precision, slice(None))[-1]
+    if len(estimate.escaped):
+        out[:, estimate.escaped] = 0
+    scores = np.empty((x.shape[1] + 1, len(x)))
+    np.multiply(x.T, out[rows.SCORE], out=scores[:-1])
+    scores[-1] = -out[rows.PRECISION_SCORE]
+    if units is not None:
+        scores = np.array([np.bincount(units, score) for score in scores])
+    influence = (precision * estimate.covariance) @ scores
+    return influence @ influence.T

@@ -1,0 +1,157 @@
+"""The log-likelihood of a linear model for censored log times, and Newton's steps up it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from survquant.arrays import Bools, Floats
+from survquant.inference.parallel import parallel_map
+from survquant.kernels import location_scale as rows
+from survquant.parametric.distributions import Distribution
+
+CONVERGED = 1e-7
+_BLOCK_CELLS = 1 << 15
+_TASK_ROWS = 1 << 16
+_MOST_HALVINGS = 40
+
+
+@dataclass(frozen=True)
+class LogTimes:
+    """What is known of each row's log time, less any offset.
+
+    Attributes:
+        lower: The event is after this, or at it if it equals `upper`. It may be -inf.
+        upper: The event is at or before this. It may be inf.
+        entry: The row was observed from here, or from -inf. Empty if no row enters late.
+    """
+
+    lower: Floats
+    upper: Floats
+    entry: Floats
+    weights: Floats
+
+    def __getitem__(self, kept: Bools | slice) -> "LogTimes":
+        entry = self.entry[kept] if len(self.entry) else self.entry
+        return LogTimes(self.lower[kept], self.upper[kept], entry, self.weights[kept])
+
+    def typical(self) -> Floats:
+        """A finite bound or midpoint for each row, and NaN for a row with neither bound."""
+        with np.errstate(invalid="ignore"):
+            middle = (self.lower + self.upper) / 2
+        return np.where(
+            middle == np.inf, self.lower, np.where(middle == -np.inf, self.upper, middle)
+        )
+
+
+@dataclass(frozen=True)
+class Point:
+    """The likelihood at (coefficients / scale, 1 / scale), in which it is concave."""
+
+    parameters: Floats
+    eta: Floats
+    log_likelihood: float
+    score: Floats
+    information: Floats
+    misfit: Floats
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """The model log time = origin + x'b + scale * error."""
+
+    x: Floats
+    times: LogTimes
+    origin: Floats
+    distribution: Distribution
+
+    @property
+    def unknowns(self) -> int:
+        return self.x.shape[1] + self.distribution.free_scale
+
+    def by_row(self, eta: Floats, precision: float, span: slice) -> tuple[float, float, Floats]:
+        """The kernel's two sums and its outputs for a span of rows."""
+        times, eta = self.times[span], eta[span]
+        out = np.empty((rows.OUTPUTS, len(eta)))
+        known = times.lower, times.upper, times.entry, self.origin[span], times.weights
+        return *rows.row_likelihoods(self.distribution.family, *known, eta, precision, out), out
+
+    def at(self, parameters: Floats, eta: Floats) -> Point:
+        """Evaluate the likelihood. `eta` is x times all parameters but the last."""
+        misfit = np.empty(len(eta))
+
+        def sums(start: int) -> tuple[float, Floats, Floats]:
+            span = slice(start, start + _TASK_ROWS)
+            value, curvature, out = self.by_row(eta, parameters[-1], span)
+            misfit[span] = out[rows.MISFIT]
+            return value, *_derivatives(self.x[span], out, curvature)
+
+        values, scores, parts = zip(
+            *parallel_map(sums, range(0, len(eta), _TASK_ROWS)), strict=True
+        )
+        free = slice(self.unknowns)
+        score, information = np.add.reduce(scores), np.add.reduce(parts)
+        return Point(parameters, eta, sum(values), score[free], information[free, free], misfit)
+
+    def climb(self, point: Point) -> tuple[Point | None, float]:
+        """The next point, or None if no step gains, and the relative size of the full step."""
+        step = np.zeros(len(point.parameters))
+        step[: self.unknowns] = solve(point.information, point.score)
+        shift = self.x @ step[:-1]
+        size = max(
+            np.max(np.abs(shift) / (1 + np.abs(point.eta))), abs(step[-1]) / point.parameters[-1]
+        )
+        if size < CONVERGED:
+            # So small a step leaves the likelihood and its curvature as they are.
+            return replace(point, parameters=point.parameters + step), size
+        floor = point.log_likelihood - 1e-12 * (len(shift) + abs(point.log_likelihood))
+        for halvings in range(_MOST_HALVINGS):
+            share = 0.5**halvings
+            if point.parameters[-1] + share * step[-1] > 0:
+                trial = self.at(point.parameters + share * step, point.eta + share * shift)
+                if trial.log_likelihood >= floor and np.isfinite(trial.information).all():
+                    return trial, size
+        return None, size
+
+
+def _derivatives(x: Floats, out: Floats, precision_curvature: float) -> tuple[Floats, Floats]:
+    width = x.shape[1]
+    score, information = np.empty(width + 1), np.empty((width + 1, width + 1))
+    with np.errstate(over="ignore", invalid="ignore"):  # a step too far is halved
+        products = weighted_products(
+            x, out[rows.CURVATURE], out[rows.SCORE : rows.CROSS_CURVATURE + 1]
+        )
+        score[-1] = out[rows.PRECISION_SCORE].sum()
+    score[:-1], information[:-1, :-1] = products[width], products[:width]
+    information[-1, :-1] = information[:-1, -1] = products[width + 1]
+    information[-1, -1] = precision_curvature
+    return score, information
+
+
+def weighted_products(x: Floats, weights: Floats, extra: Floats) -> Floats:
+    """X'WX with `extra` @ X below it, in blocks that stay in the cache."""
+    width = x.shape[1]
+    step = max(_BLOCK_CELLS // (width + 2), 256)
+    products = np.zeros((width + len(extra), width))
+    buffer = np.empty((len(products), min(step, len(x))))
+    for start in range(0, len(x), step):
+        span = slice(start, start + step)
+        block = x[span]
+        left = buffer[:, : len(block)]
+        np.multiply(block.T, weights[span], out=left[:width])
+        left[width:] = extra[:, span]
+        products += left @ block
+    return products
+
+
+def spectrum(matrix: Floats) -> tuple[Floats, Floats]:
+    """Eigenvalues after scaling to a unit diagonal, and eigenvectors in the original units."""
+    size = np.sqrt(np.abs(matrix.diagonal()))
+    size[size == 0] = 1
+    values, axes = np.linalg.eigh(matrix / size / size[:, None])
+    return values, axes / size[:, None]
+
+
+def solve(information: Floats, score: Floats) -> Floats:
+    """Newton's step, turned uphill where delayed entry makes the likelihood convex."""
+    values, axes = spectrum(information)
+    return axes @ ((score @ axes) / np.maximum(np.abs(values), 1e-14))

@@ -1,0 +1,217 @@
+"""A fitted accelerated failure time model: its table, tests and predictions."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from survquant.arrays import Floats
+from survquant.data.arguments import read_numbers, read_taus
+from survquant.data.columns import Frame, as_frame
+from survquant.data.design import Design
+from survquant.errors import InputError, listing
+from survquant.inference.display import format_number
+from survquant.inference.result import Result
+from survquant.inference.wald import (
+    ChiSquare,
+    critical_value,
+    tabulate_tests,
+    wald_columns,
+    wald_test,
+)
+from survquant.parametric.distributions import DISTRIBUTIONS
+from survquant.parametric.fit import Estimate, moves_along
+
+LOG_SCALE = "log(scale)"
+_ROW_NOTES = ["", "a covariate is missing", "depends on a coefficient that is not finite"]
+
+
+@dataclass(frozen=True)
+class _Locations:
+    """x'b for new rows, with its variance and its covariance with the log scale, as columns."""
+
+    index: pd.Index
+    value: Floats
+    variance: Floats
+    covariance: Floats
+    faults: np.ndarray
+
+    def table(self, name: str, points: Floats, columns: dict[str, Floats]) -> pd.DataFrame:
+        """One line for each row and point."""
+        notes = pd.Index(_ROW_NOTES).take(np.repeat(self.faults, len(points)))
+        labels = {"row": self.index.repeat(len(points)), name: np.tile(points, len(self.index))}
+        cells = {label: column.ravel() for label, column in columns.items()}
+        return pd.DataFrame({**labels, **cells, "note": notes}, copy=False)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class AFTResult(Result):
+    """A model of log T = x'b + scale * error.
+
+    Attributes:
+        coefficients: b, in the order of `design.names`. They are log time ratios, apart from the
+            intercept, and are also the terms' effects on every percentile of log time.
+        log_likelihood: With densities on the scale of time, so that distributions compare.
+        robust: Whether the covariance is the sandwich.
+        means: The mean of each column of the design matrix.
+        ratio_tests: The likelihood-ratio test of each infinite coefficient, by its position.
+    """
+
+    distribution: str
+    coefficients: Floats
+    log_likelihood: float
+    robust: bool
+    design: Design
+    estimate: Estimate
+    means: Floats
+    mean_offset: float
+    ratio_tests: dict[int, ChiSquare]
+
+    @property
+    def title(self) -> str:
+        return f"{DISTRIBUTIONS[self.distribution].title} accelerated failure time model"
+
+    @property
+    def scale(self) -> float:
+        """The scale of log time. A Weibull distribution's shape is its reciprocal."""
+        return float(np.exp(self.estimate.parameters[-1]))
+
+    @property
+    def covariance(self) -> Floats:
+        """Of the rows of the table, with NaN for coefficients that are not finite."""
+        known = np.append(np.isfinite(self.coefficients), True)
+        size = len(self._terms)
+        return np.where(np.outer(known, known), self.estimate.covariance, np.nan)[:size, :size]
+
+    @property
+    def aic(self) -> float:
+        """Akaike's criterion, for choosing a distribution: the lower, the better."""
+        return 2 * (len(self._terms) - self.log_likelihood)
+
+    @property
+    def _terms(self) -> list[str]:
+        return [*self.design.names, *[LOG_SCALE] * DISTRIBUTIONS[self.distribution].free_scale]
+
+    def table(self, *, level: float = 0.95) -> pd.DataFrame:
+        """The intercept, the terms and any log scale, with each term's time ratio.
+
+        Args:
+            level: The confidence level.
+        """
+        terms = self._terms
+        estimates = np.append(self.coefficients, self.estimate.parameters[-1])[: len(terms)]
+        columns = wald_columns(estimates, np.sqrt(self.covariance.diagonal()), level)
+        for at, test in self.ratio_tests.items():
+            columns["p_value"][at] = test.p_value
+        is_effect = np.zeros(len(terms), dtype=bool)
+        is_effect[self.design.intercept : len(self.coefficients)] = True
+        with np.errstate(over="ignore"):
+            for name, suffix in (("estimate", ""), ("lower", "_lower"), ("upper", "_upper")):
+                columns[f"time_ratio{suffix}"] = np.exp(np.where(is_effect, columns[name], np.nan))
+        notes = [self._note(at, value) for at, value in enumerate(estimates)]
+        return pd.DataFrame({"term": terms, **columns, "note": notes}, copy=False)
+
+    def _note(self, position: int, value: float) -> str:
+        if position in self.ratio_tests:
+            return "infinite; likelihood-ratio p-value"
+        return "infinite" if np.isinf(value) else "not determined" if np.isnan(value) else ""
+
+    def summary_table(self) -> pd.DataFrame:
+        table = self.table().drop(columns=["lower", "upper"])
+        ratios = ["time_ratio", "time_ratio_lower", "time_ratio_upper"]
+        shown = table[ratios].map(lambda value: "" if np.isnan(value) else format_number(value))
+        return table.assign(**shown)
+
+    def notes(self) -> list[str]:
+        notes = [
+            f"Scale {format_number(self.scale)}, log-likelihood {self.log_likelihood:,.2f}, AIC "
+            f"{self.aic:,.2f}. Converged in {self.estimate.iterations} iterations.",
+            "A time ratio above 1 means longer times. Intervals are 95%"
+            + (", from the robust variance." if self.robust else "."),
+        ]
+        if names := [
+            self.design.names[at] for at in np.flatnonzero(self.estimate.flat.any(axis=1))
+        ]:
+            notes.append(
+                f"No finite estimate exists for {listing(names)}: the terms single out rows that "
+                "are all censored on one side, such as a group with no events. The other "
+                "estimates are the limits that the remaining rows give."
+            )
+        return notes
+
+    def wald_tests(self) -> pd.DataFrame:
+        """A test that each term has no effect, and a last one that none has."""
+        spans = {term.name: term.columns for term in self.design.terms if term.variables}
+        if self.design.intercept:
+            spans["overall"] = range(1, len(self.coefficients))
+        covariance = self.covariance
+        tests = {
+            name: wald_test(self.coefficients[span], covariance[np.ix_(span, span)])
+            for name, span in spans.items()
+            if span
+        }
+        return tabulate_tests(tests)
+
+    def predict(
+        self, new: Frame | None = None, taus: ArrayLike = 0.5, *, level: float = 0.95
+    ) -> pd.DataFrame:
+        """Percentiles of time, by row and then tau, with intervals formed on the log scale.
+
+        Args:
+            new: Rows of covariates. By default, one row at the means of the design's columns.
+            taus: The shares of subjects who have had the event.
+            level: The confidence level.
+        """
+        shares, locations = read_taus(taus), self._locate(new)
+        shift = self.scale * DISTRIBUTIONS[self.distribution].quantile(shares)
+        log_time, error = locations.value + shift, self._log_time_error(locations, shift)
+        reach = critical_value(level) * error
+        with np.errstate(over="ignore"):
+            time = np.exp(log_time)
+            columns = {"estimate": time, "std_error": time * error}
+            columns |= {"lower": np.exp(log_time - reach), "upper": np.exp(log_time + reach)}
+        return locations.table("tau", shares, columns)
+
+    def predict_survival(
+        self, new: Frame | None, times: ArrayLike, *, level: float = 0.95
+    ) -> pd.DataFrame:
+        """Survival from time zero, by row and then time, with pointwise intervals.
+
+        Args:
+            new: Rows of covariates, or None for the means of the design's columns.
+            times: On the original scale, never logged.
+            level: The confidence level.
+        """
+        points, locations = read_numbers("times", times), self._locate(new)
+        if points.min() < 0:
+            raise InputError(f"times cannot be negative, as {points.min():g} is.")
+        shift = np.log(np.where(points > 0, points, 1)) - locations.value
+        z = np.where(points > 0, shift / self.scale, shift - np.inf)
+        error = self._log_time_error(locations, shift) / self.scale
+        reach, errors = critical_value(level) * error, DISTRIBUTIONS[self.distribution]
+        columns = {"estimate": errors.survival(z), "std_error": errors.density(z) * error}
+        columns |= {"lower": errors.survival(z + reach), "upper": errors.survival(z - reach)}
+        return locations.table("time", points, columns)
+
+    def _log_time_error(self, locations: _Locations, shift: Floats) -> Floats:
+        """The standard error of x'b + shift, where the shift is a multiple of the scale."""
+        of_scale = self.estimate.covariance[-1, -1]
+        variance = locations.variance + shift * (2 * locations.covariance + shift * of_scale)
+        return np.sqrt(np.maximum(variance, 0))
+
+    def _locate(self, new: Frame | None) -> _Locations:
+        if new is None:
+            index, x, offset = pd.Index(["mean"]), self.means[None], np.array(self.mean_offset)
+        else:
+            frame = as_frame(new)
+            rows = self.design.encode(frame)
+            index, x = frame.index.to_flat_index(), rows.x
+            offset = np.zeros(()) if rows.offset is None else rows.offset
+        value = x @ self.estimate.parameters[:-1] + offset
+        faults = np.where(np.isnan(value), 1, 2 * moves_along(x, self.estimate.flat))
+        value[faults > 0] = np.nan
+        products = x @ self.estimate.covariance[:-1]
+        products[faults > 0] = np.nan
+        variance = np.einsum("ij,ij->i", products[:, :-1], x)
+        return _Locations(index, value[:, None], variance[:, None], products[:, -1:], faults)
