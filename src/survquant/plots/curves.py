@@ -1,0 +1,237 @@
+"""Curves over time by group: survival, incidence, cumulative hazard or predictions."""
+
+from collections.abc import Callable, Hashable, Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+
+from survquant.arrays import Floats
+from survquant.errors import InputError
+from survquant.plots.style import (
+    BAND_OPACITY,
+    FONT_SIZE,
+    GUIDE,
+    line_style,
+    literal,
+    new_figure,
+    tidy,
+)
+
+MOST_GROUPS = 28
+_RESOLUTION = 2_000
+_MOST_MARKS = 400
+_ROW_INCHES = 0.19
+
+AtRisk = Callable[[Floats], Floats]
+
+
+def plot_curves(
+    table: pd.DataFrame,
+    *,
+    xlabel: str = "Time",
+    ylabel: str = "Survival probability",
+    legend_title: str = "",
+    at_risk: AtRisk | None = None,
+    guides: Sequence[tuple[float, float]] = (),
+    steps: bool = True,
+    probability: bool = True,
+    log_log: bool = False,
+    until: float | None = None,
+    panel: str | None = None,
+) -> Figure:
+    """Draw a tidy table of curves.
+
+    Args:
+        table: The columns `time` and `estimate`, in order of time within each `group` and from
+            the curve's starting point. `group` is optional; so are `lower` and `upper`, which
+            draw a band, and `censored`, which draws a mark where it is positive.
+        xlabel: The name of the time axis.
+        ylabel: The name of the estimate.
+        legend_title: What the groups are.
+        at_risk: Given times, returns the numbers at risk with one row for each group.
+        guides: Points (time, estimate) to join to both axes.
+        steps: Hold each value until the next time, rather than join the points.
+        probability: Whether the estimates lie between 0 and 1.
+        log_log: Draw log(−log estimate) against time on a logarithmic axis.
+        until: Where the time axis ends.
+        panel: A column whose values each get a panel.
+    """
+    if "group" not in table:
+        table = table.assign(group="all")
+    groups = table["group"].unique().tolist()
+    if len(groups) > MOST_GROUPS:
+        raise InputError(
+            f"A plot can tell {MOST_GROUPS} curves apart, not {len(groups):,}. "
+            "Combine groups, for example with cut() or quantile_groups()."
+        )
+    if log_log:
+        table, ylabel, probability = _log_log(table), "log(−log survival)", False
+    if until is not None and not until > table["time"].min():
+        raise InputError(f"until must be later than the start of the curves, not {until!r}.")
+    parts = _split(table, panel) if panel else [("", table)]
+    figure, cells = _layout(len(parts), len(groups) if at_risk else 0)
+    for (name, part), (axes, below) in zip(parts, cells, strict=True):
+        if log_log:
+            _log_time(axes)
+        for group, curve in _split(part, "group"):
+            style = line_style(groups.index(group))
+            _draw(axes, _visible(curve, until, log_log), literal(group, 40), style, steps)
+        _frame(axes, table, until, probability)
+        axes.set(xlabel=literal(xlabel), ylabel=literal(ylabel))
+        if panel:
+            axes.set_title(literal(f"{panel.capitalize()}: {name}"), fontsize=FONT_SIZE + 1)
+        _draw_guides(axes, guides)
+        if at_risk and below:
+            _draw_at_risk(below, axes, groups, at_risk)
+    if len(groups) > 1:
+        _draw_legend(cells[0][0], legend_title, len(groups), alone=len(parts) == 1)
+    return figure
+
+
+def _split(table: pd.DataFrame, column: str) -> list[tuple[Hashable, pd.DataFrame]]:
+    return list(table.groupby(column, sort=False, observed=True))
+
+
+def _log_log(table: pd.DataFrame) -> pd.DataFrame:
+    table = table[(table["time"] > 0) & table["estimate"].between(0, 1, inclusive="neither")]
+    if table.empty:
+        raise InputError("A log(−log) plot needs a survival between 0 and 1 at a positive time.")
+    with np.errstate(divide="ignore"):
+        columns = [name for name in ("estimate", "lower", "upper") if name in table]
+        return table.assign(**{name: np.log(-np.log(table[name])) for name in columns})
+
+
+def _log_time(axes: Axes) -> None:
+    axes.set_xscale("log")
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
+    axes.xaxis.set_minor_formatter(NullFormatter())
+
+
+def _layout(panels: int, risk_rows: int) -> tuple[Figure, list[tuple[Axes, Axes | None]]]:
+    """Panels, two abreast, each with room below for the numbers at risk."""
+    columns, rows = min(panels, 2), -(-panels // 2)
+    heights = [3.6 if panels == 1 else 2.9] + [_ROW_INCHES * risk_rows] * bool(risk_rows)
+    figure = new_figure(6.5 if panels == 1 else 9.0, rows * (sum(heights) + 0.3 * len(heights)))
+    grid = figure.add_gridspec(rows * len(heights), columns, height_ratios=heights * rows)
+    cells: list[tuple[Axes, Axes | None]] = []
+    for at in range(panels):
+        row, column = at // columns * len(heights), at % columns
+        axes = tidy(figure.add_subplot(grid[row, column]))
+        cells.append((axes, figure.add_subplot(grid[row + 1, column]) if risk_rows else None))
+    return figure, cells
+
+
+def _visible(curve: pd.DataFrame, until: float | None, log_time: bool) -> pd.DataFrame:
+    """The rows that make a difference at print resolution."""
+    if until is not None:
+        curve = curve.iloc[: np.searchsorted(curve["time"], until, "right") + 1]
+    if len(curve) <= 2 * _RESOLUTION:
+        return curve
+    time = curve["time"].to_numpy()
+    moves = _moves(np.log(time) if log_time else time) | _moves(curve["estimate"].to_numpy())
+    kept = np.append(moves, True) | np.append(True, moves)
+    if "censored" not in curve:
+        return curve[kept]
+    censored = np.add.reduceat(curve["censored"].to_numpy(np.float64), np.flatnonzero(kept))
+    return curve[kept].assign(censored=censored)
+
+
+def _moves(values: Floats, cells: int = _RESOLUTION) -> np.ndarray:
+    """Whether each value is in another cell of a regular grid than the one before."""
+    span = np.fmax.reduce(values) - np.fmin.reduce(values)
+    return np.diff(np.floor(values / (span or 1) * cells)) != 0
+
+
+def _draw(axes: Axes, curve: pd.DataFrame, label: str, style: dict[str, str], steps: bool) -> None:
+    time, estimate = curve["time"].to_numpy(), curve["estimate"].to_numpy()
+    colour = style["color"]
+    if "lower" in curve and "upper" in curve:
+        lower, upper = (curve[side].to_numpy() for side in ("lower", "upper"))
+        edges = time
+        if steps:  # drawn out by hand, so that a NaN does not take the step before it along
+            edges, lower, upper = time.repeat(2)[1:], lower.repeat(2)[:-1], upper.repeat(2)[:-1]
+        axes.fill_between(edges, lower, upper, color=colour, alpha=BAND_OPACITY, linewidth=0)
+    drawstyle = "steps-post" if steps else "default"
+    (line,) = axes.plot(time, estimate, label=label, linewidth=1.4, drawstyle=drawstyle)
+    line.set(**style)
+    if "censored" in curve:
+        marked = np.flatnonzero(curve["censored"].to_numpy() > 0)
+        if 0 < len(marked) <= _MOST_MARKS:  # more would merge into a bar that hides the curve
+            axes.plot(time[marked], estimate[marked], "|", color=colour, markersize=5, mew=0.8)
+
+
+def _frame(axes: Axes, table: pd.DataFrame, until: float | None, probability: bool) -> None:
+    """Set limits that all panels share."""
+    start, end = table["time"].min(), table["time"].max()
+    if axes.get_xscale() == "log":
+        axes.set_xlim(right=until)
+        if end < 100 * start:
+            axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        return
+    end = end + 0.02 * ((end - start) or 1) if until is None else until
+    axes.set_xlim(start, end)
+    axes.xaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 2.5, 5, 10]))
+    if probability:
+        highest = table.filter(["estimate", "upper"]).max().max()
+        axes.set_ylim(0, 1.02 * (min(1.0, 1.05 * highest) if highest > 0 else 1.0))
+    elif table["estimate"].min() >= 0:
+        axes.set_ylim(bottom=0)
+
+
+def _draw_guides(axes: Axes, guides: Sequence[tuple[float, float]]) -> None:
+    left, bottom = axes.get_xlim()[0], axes.get_ylim()[0]
+    reached = [(time, height) for time, height in guides if np.isfinite(time)]
+    furthest = {height: time for time, height in sorted(reached)}
+    lines = [([time, time], [bottom, height]) for time, height in reached]
+    lines += [([left, time], [height, height]) for height, time in furthest.items()]
+    for times, heights in lines:
+        axes.plot(times, heights, ":", color=GUIDE, linewidth=0.8, zorder=1)
+
+
+def _draw_legend(axes: Axes, title: str, count: int, *, alone: bool) -> None:
+    """Put a short legend where the curves leave room, and a long one beside them."""
+    legend = axes.legend if count <= 6 or alone else axes.figure.legend
+    if count <= 6:
+        place: dict = {"loc": "best"}
+    elif alone:
+        place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "ncols": -(-count // 16)}
+    else:
+        place = {"loc": "outside right upper"}
+    legend(
+        *axes.get_legend_handles_labels(),
+        title=literal(title) or None,
+        frameon=False,
+        fontsize=FONT_SIZE,
+        title_fontsize=FONT_SIZE,
+        alignment="left",
+        **place,
+    )
+
+
+def _draw_at_risk(below: Axes, axes: Axes, groups: list[Hashable], at_risk: AtRisk) -> None:
+    start, end = axes.get_xlim()
+    ticks = np.array([tick for tick in axes.get_xticks() if start <= tick <= end])
+    below.set_xscale(axes.get_xscale())
+    below.set(xlim=(start, end), ylim=(len(groups) - 0.5, -0.5))
+    below.set_title("Number at risk", loc="left", fontsize=FONT_SIZE, fontweight="bold", pad=4)
+    below.set_axis_off()
+    counts = at_risk(ticks)
+    clearance = 8 + 2.8 * len(f"{counts.max(initial=0):,.0f}")
+    for row, (group, numbers) in enumerate(zip(groups, counts, strict=True)):
+        for tick, number in zip(ticks, numbers, strict=True):
+            below.text(tick, row, f"{number:,.0f}", ha="center", va="center", fontsize=FONT_SIZE)
+        if len(groups) > 1:
+            below.annotate(
+                literal(group, 28),
+                (start, row),
+                xytext=(-clearance, 0),
+                textcoords="offset points",
+                ha="right",
+                va="center",
+                fontsize=FONT_SIZE,
+                color=line_style(row)["color"],
+                annotation_clip=False,
+            )
