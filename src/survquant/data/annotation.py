@@ -1,13 +1,17 @@
 """Where each feature lies in the genome, and which gene it belongs to."""
 
+import os
 import re
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
+from survquant.data.columns import as_frame
+from survquant.data.files.delimited import read_delimited
+from survquant.data.files.opening import PathLike, local_path, read_utf8, reading
 from survquant.data.samples import as_text
-from survquant.data.tables import read_as_saved
+from survquant.data.tables import file_kind, read_as_saved
 from survquant.errors import InputError, listing
 
 # The names that Illumina, Xena, GEO, GDC and Ensembl use, in lower case and without punctuation.
@@ -17,6 +21,8 @@ _NAMES = {
     "chromosome": "chromosome chr chrom cpgchrm chromosomename seqnames",
     "position": "position pos mapinfo chromstart cpgbeg start startposition",
 }
+# Illumina's manifests and GEO's platform files go on with rows of another shape.
+_END_OF_PROBES = re.compile(rb"\n(?:\[Controls\]|!platform_table_end)")
 
 
 def read_annotation(source: Any) -> pd.DataFrame:
@@ -29,7 +35,7 @@ def read_annotation(source: Any) -> pd.DataFrame:
         source: A path or a data frame. Without a column named for the features, they are its
             index if that is text, or else its first column.
     """
-    frame = _as_frame(source)
+    frame = _read(source) if isinstance(source, str | os.PathLike) else as_frame(source)
     spelled = {re.sub(r"[\W_]", "", str(name).lower()): name for name in frame.columns}
     found = {
         role: frame[spelled[known[0]]]
@@ -45,6 +51,8 @@ def read_annotation(source: Any) -> pd.DataFrame:
     found.setdefault("feature", frame.index if labelled else frame.iloc[:, 0])
     absent = [""] * len(frame)
     table = pa.table({role: as_text(found.get(role, absent)) for role in _NAMES}).to_pandas()
+    repeated = table[table["feature"].duplicated(keep=False)]
+    table.loc[repeated.index, "gene"] = repeated.groupby("feature")["gene"].transform(";".join)
     table["gene"] = table["gene"].map({cell: _genes(cell) for cell in table["gene"].unique()})
     table["chromosome"] = table["chromosome"].str.replace(r"(?i)^chr", "", regex=True)
     table = table.mask(table == "").dropna(subset="feature")
@@ -52,12 +60,12 @@ def read_annotation(source: Any) -> pd.DataFrame:
     return table.drop_duplicates("feature", ignore_index=True)
 
 
-def _as_frame(source: Any) -> pd.DataFrame:
-    if isinstance(source, pd.DataFrame):
-        return source
-    if hasattr(source, "__arrow_c_stream__"):
-        return pa.table(source).to_pandas()
-    return read_as_saved(source)
+def _read(path: PathLike) -> pd.DataFrame:
+    file = local_path(path)
+    if file_kind(file) != "text":
+        return read_as_saved(file)
+    with reading(file):
+        return read_delimited(_END_OF_PROBES.split(read_utf8(file), maxsplit=1)[0], ".")
 
 
 def _genes(cell: str) -> str:

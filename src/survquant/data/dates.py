@@ -1,11 +1,21 @@
 """Follow-up time from dates, or from counts of days."""
 
-from typing import Any
-
+import numpy as np
 import pandas as pd
-import pyarrow as pa
 
-from survquant.errors import InputError, check_choice, listing, nearest
+from survquant.arrays import Floats, Ints
+from survquant.data.columns import (
+    Frame,
+    as_frame,
+    as_numbers,
+    is_missing,
+    name_rows,
+    read_column,
+    refuse_rows,
+    series,
+)
+from survquant.data.events import read_events
+from survquant.errors import InputError, check_choice, listing
 
 _DAYS_IN = {"days": 1.0, "weeks": 7.0, "months": 365.25 / 12, "years": 365.25}
 _EPOCH = pd.Timestamp("1970-01-01", tz="UTC")
@@ -22,12 +32,13 @@ _ISO_DATE = r"\d{4}(\d{4}|[-/.]\d\d?[-/.]\d\d?)"
 
 
 def follow_up(
-    data: Any,
+    data: Frame,
     *,
     entry: str | None = None,
     exit: str | None = None,
     death: str | None = None,
     last_contact: str | None = None,
+    event: str | None = None,
     unit: str = "days",
     date_format: str | None = None,
 ) -> pd.DataFrame:
@@ -41,6 +52,8 @@ def follow_up(
         exit: The column in which follow-up ends. Give this, or the next two.
         death: The column with the date of the event, empty for those who had none.
         last_contact: The column in which follow-up ends for those without an event.
+        event: With `death`, a column of vital status. Those whom it marks as dead but who have no
+            date of death then get a missing time, and are not censored at their last contact.
         unit: "days", "weeks", "months" (30.4375 days) or "years" (365.25 days).
         date_format: A `strptime` format such as "%d/%m/%Y", for text that can be read in two ways.
     """
@@ -48,30 +61,38 @@ def follow_up(
     ends = [name for name in (exit, death, last_contact) if name is not None]
     if len(ends) != (2 if exit is None else 1):
         raise InputError("Give exit=, or both death= and last_contact=.")
-    frame = data if isinstance(data, pd.DataFrame) else pa.table(data).to_pandas()
+    if event is not None and death is None:
+        raise InputError("event= goes with death=. With exit=, name the event in the formula.")
+    frame = as_frame(data)
     days = _as_days(frame, ends, entry, date_format)
-    end = days[exit] if exit is not None else days[death].fillna(days[last_contact])
-    time = end if entry is None else end - days[entry]
-    if (time < 0).any():
-        raise InputError(
-            f"Follow-up ends before it starts in {frame.index.name or 'row'} "
-            f"{listing(frame.index[time < 0], quote=False)}. Correct or remove those rows."
-        )
-    added = {"time": time.to_numpy() / _DAYS_IN[unit]}
+    end, added = days[ends[0]], {}
     if death is not None:
-        added["event"] = days[death].notna().to_numpy(int)
-    return frame.assign(**added)
+        added["event"] = _deaths(frame, end, event)
+        end = np.where(added["event"], end, days[ends[1]])
+    time = end if entry is None else end - days[entry]
+    refuse_rows(time < 0, frame.index, "Follow-up ends before it starts", "Correct the data.")
+    return frame.assign(time=time / _DAYS_IN[unit], **added)
+
+
+def _deaths(frame: pd.DataFrame, death: Floats, event: str | None) -> Ints:
+    died = ~np.isnan(death)
+    if event is not None:
+        status = read_column(frame, event)
+        known = ~is_missing(status)
+        stated = died.copy()
+        stated[known] = read_events(status[known], event, frame.index[known])[0]
+        problem = f"{event!r} says alive, but there is a death"
+        refuse_rows(died & ~stated, frame.index, problem, "Correct one or the other.")
+        died = stated
+    return died.astype(np.int64)
 
 
 def _as_days(
     frame: pd.DataFrame, ends: list[str], entry: str | None, date_format: str | None
-) -> pd.DataFrame:
+) -> dict[str, Floats]:
     """The columns as days from a common origin."""
     names = ends if entry is None else [entry, *ends]
-    for name in names:
-        if name not in frame.columns:
-            raise InputError(f"There is no column {name!r}. {nearest(name, frame.columns)}")
-    columns = {name: _tidied(frame[name].reset_index(drop=True)) for name in names}
+    columns = {name: _tidied(frame, name) for name in names}
     text = {name: column for name, column in columns.items() if column.dtype == "string"}
     columns |= _parsed(text, frame.index, date_format)
     dates = [name for name in names if columns[name].dtype.kind == "M"]
@@ -84,22 +105,21 @@ def _as_days(
         raise InputError("Dates need entry=, the column in which follow-up starts.")
     for name in dates:
         columns[name] = (pd.to_datetime(columns[name], utc=True) - _EPOCH) / pd.Timedelta(days=1)
-    return pd.DataFrame(columns)
+    return {name: column.to_numpy(float) for name, column in columns.items()}
 
 
-def _tidied(column: pd.Series) -> pd.Series:
+def _tidied(frame: pd.DataFrame, name: str) -> pd.Series:
     """A column as dates, as doubles, or as text that is still to be read."""
+    column = series(frame, name).reset_index(drop=True)
     if column.dtype.kind == "M":
         return column
     if column.dtype.kind == "m":
         return column / pd.Timedelta(days=1)
     if column.dtype.kind not in "fiu":
         text = column.astype("string").str.strip().replace("", pd.NA)
-        # Mostly numbers with a stray word is reported by the parser of dates.
-        if not text.dropna().str.fullmatch(r"-?\d+(\.\d*)?").all():
+        if text.dropna().iloc[:1000].str.fullmatch(r"-?\d+(\.\d*)?").astype(float).mean() < 0.5:
             return text
-        column = text
-    numbers = column.astype("Float64").astype(float)
+    numbers = pd.Series(as_numbers(read_column(frame, name), name, frame.index), name=name)
     if numbers.notna().any() and numbers.dropna().between(*_COMPACT_DATES).all():
         return numbers.round().astype("Int64").astype("string")
     return numbers
@@ -126,6 +146,11 @@ def _parsed(
                 f"In column {name!r}, {example!r} may have the day or the month first. Pass "
                 f"date_format= as one of {listing(found)}."
             )
+        if all("%y" in pattern for pattern in found) and first.max() > pd.Timestamp.now("UTC"):
+            raise InputError(
+                f"Column {name!r} has years of two digits that would lie in the future. "
+                "Write them with four digits."
+            )
         parsed[name] = first
     return parsed
 
@@ -146,9 +171,9 @@ def _readings(text: pd.Series, index: pd.Index, date_format: str | None) -> dict
         best = max(tried.values(), key=lambda dates: dates.notna().sum(), default=None)
         cell = cells[0] if best is None else cells[best.isna()][0]
         raise InputError(
-            f"Column {text.name!r} holds {cell!r} in {index.name or 'row'} "
-            f"{index[(text == cell).idxmax()]}, which is not a whole date written like the others. "
-            "Correct it, or pass date_format=."
+            f"Column {text.name!r} holds {cell!r} in "
+            f"{name_rows(index, codes == cells.get_loc(cell))}, which is not a whole date "
+            "written like the others. Correct it, or pass date_format=."
         )
     if date_format in whole:
         whole = {date_format: whole[date_format]}

@@ -55,7 +55,11 @@ def as_text(labels: Any) -> pa.Array:
     if isinstance(labels, pd.MultiIndex):
         labels = labels.get_level_values(0)
     try:
-        array = labels if isinstance(labels, pa.Array) else pa.array(labels, from_pandas=True)
+        array = (
+            labels
+            if isinstance(labels, pa.Array | pa.ChunkedArray)
+            else pa.array(labels, from_pandas=True)
+        )
         if pa.types.is_floating(array.type):  # Arrow would write large ones with an exponent
             return _one_by_one(array.to_pylist())
         text = pc.utf8_trim_whitespace(array.cast(pa.string())).fill_null("")

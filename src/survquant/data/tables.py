@@ -45,7 +45,7 @@ def read_as_saved(
         if kind == "parquet":
             return binary.read_parquet(file)
         if kind == "workbook":
-            return binary.read_workbook(file, sheet)
+            return binary.read_workbook(file, sheet, decimal)
         if kind == "statistical":
             return binary.read_statistical(file)
         content = read_utf8(file)

@@ -1,10 +1,10 @@
 """Tables saved by Excel, Stata, SAS and SPSS, and as Parquet."""
 
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
+from survquant.data.files.cells import decimal_mark
 from survquant.data.files.delimited import named_columns, text_columns, typed_frame
 from survquant.data.files.header import SAMPLED_ROWS, header_position
 from survquant.errors import InputError, check_choice, import_extra, listing
@@ -31,27 +31,38 @@ def read_parquet(path: Path) -> pd.DataFrame:
     return _numbered(frame)
 
 
-def read_workbook(path: Path, sheet: str | None) -> pd.DataFrame:
-    """Read the named sheet of a workbook, or its only sheet that holds anything."""
-    calamine = import_extra("python_calamine", "files")
-    with calamine.CalamineWorkbook.from_path(path) as book:
-        if sheet is None:
-            filled = [name for name in book.sheet_names if book.get_sheet_by_name(name).height]
-            if len(filled) > 1:
-                raise InputError(
-                    f"{path.name!r} has the sheets {listing(filled)}. Pass sheet= to read_table, "
-                    "or save the one with the patients as a file of its own."
-                )
-            sheet = (filled or book.sheet_names)[0]
-        check_choice("sheet", sheet, book.sheet_names)
-        values = book.get_sheet_by_name(sheet).to_python(skip_empty_area=False)
-    rows = [[_spelled(value) for value in row] for row in values]
+def read_workbook(path: Path, sheet: str | None, decimal: str | None) -> pd.DataFrame:
+    """Read the named sheet of a workbook, or its only sheet that holds a table."""
+    with import_extra("python_calamine", "files").CalamineWorkbook.from_path(path) as file:
+        book = {
+            name: file.get_sheet_by_name(name, load_merged_cells=False) for name in file.sheet_names
+        }
+    if sheet is None:
+        filled = [name for name, cells in book.items() if min(cells.height, cells.width) > 1]
+        if len(filled) > 1:
+            raise InputError(
+                f"{path.name!r} has the sheets {listing(filled)}. Pass sheet= to read_table, "
+                "or save the one with the patients as a file of its own."
+            )
+        sheet = (filled or list(book))[0]
+    check_choice("sheet", sheet, book)
+    values = book[sheet].to_python(skip_empty_area=False)
+    rows = [list(map(_spelled, row)) for row in values]
     at = header_position(rows[:SAMPLED_ROWS])
     columns = named_columns(rows[at], text_columns(rows[at + 1 :], len(rows[at])))
-    return typed_frame(columns, pd.RangeIndex(at + 2, len(rows) + 1, name="row"), "")
+    # A decimal mark concerns only the columns in which every fraction was typed as text.
+    below = zip(rows[at], *values[at + 1 :], strict=True)
+    typed_in = {name.strip() for name, *column in below if not any(map(_is_fraction, column))}
+    as_typed = {name: column for name, column in columns.items() if name in typed_in}
+    marks = dict.fromkeys(as_typed, decimal or decimal_mark(as_typed, ";"))
+    return typed_frame(columns, pd.RangeIndex(at + 2, len(rows) + 1, name="row"), marks)
 
 
-def _spelled(value: Any) -> str:
+def _is_fraction(value: object) -> bool:
+    return isinstance(value, float) and not value.is_integer()
+
+
+def _spelled(value: object) -> str:
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 

@@ -3,13 +3,14 @@
 import re
 import unicodedata
 from collections.abc import Mapping
+from typing import TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from survquant.errors import InputError
 
-Column = pa.Array | pa.ChunkedArray
+Column: TypeAlias = pa.Array | pa.ChunkedArray
 
 MISSING = [
     *("", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>", "#N/A", "#NULL!", ".", "'--"),
@@ -17,27 +18,34 @@ MISSING = [
     *("[Pending]", "[Completed]"),
 ]
 # Among labels these may be categories, such as "-" beside "+".
-MISSING_NUMBER = ["-", "--", "–", "?", "na", "n/a", "n.a.", "missing", "unknown", "not reported"]
+_MISSING_NUMBER = ["-", "--", "–", "?", "na", "n/a", "n.a.", "missing", "unknown", "not reported"]
 PLAIN_NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)$"
 
 _SAMPLED = 500
 _EXACT_DIGITS = 15
+_MOST_CODES = 10
 _SPACES = " \u00a0\u202f'’"
 _THOUSANDS = {".": "," + _SPACES, ",": "." + _SPACES}
 _NUMBER = {
     mark: rf"^[-+−]?((\d+|[1-9]\d?\d?([{gaps}]\d\d\d)+)([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?$"
     for mark, gaps in _THOUSANDS.items()
 }
+_NUMBER_LIKE = rf"(?i)^[-+−]?[.,]?\d|^({'|'.join(map(re.escape, _MISSING_NUMBER))})$"
 _EITHER_MARK = r"^[-+−]?[1-9]\d?\d?[.,]\d\d\d$"
-_ID_NAME = re.compile(r"(?i:(^|[\W_])id$|^(patient|sample|subject)$)|[a-z]I[Dd]$")
+ID_NAME = re.compile(r"(?i:(^|[\W_])id$|^(patient|sample|subject)$)|[a-z]I[Dd]$")
 
 
 def decimal_mark(columns: Mapping[str, Column], separator: str) -> str | None:
     """The mark that most cells can only be using for decimals, or None if nothing settles it."""
+    sampled = [column[:_SAMPLED] for column in columns.values()]
+    if separator != ";" and not any(
+        pc.any(pc.match_substring(cells, ",")).as_py() for cells in sampled
+    ):
+        return "."
     votes = dict.fromkeys(_NUMBER, 0)
     unclear = set()
-    for column in columns.values():
-        cells = pc.utf8_trim_whitespace(column[:_SAMPLED]).drop_null()
+    for column in sampled:
+        cells = trimmed(column).drop_null()
         point, comma = (_count(cells, pattern) for pattern in _NUMBER.values())
         if point != comma and 2 * max(point, comma) > len(cells):
             votes["." if point > comma else ","] += abs(point - comma)
@@ -56,14 +64,19 @@ def typed(name: str, cells: Column, decimal: str | None) -> Column:
         cells: Text, in which missing cells may already be null.
         decimal: The file's decimal mark, None if unknown, or "" to allow only plain numbers.
     """
+    if cells.type != pa.string():
+        return cells
     if decimal in (".", "") and (numbers := _plain_numbers(name, cells)) is not None:
         return numbers
     cells = trimmed(cells)
-    if pc.any(pc.utf8_is_digit(pc.utf8_slice_codeunits(_first(cells), -1))).as_py():
-        plain = cells if _ID_NAME.search(name) else plain_spelling(name, cells, decimal)
+    first = _first(cells)
+    if not len(first) or _count(first, _NUMBER_LIKE):
+        plain = cells if ID_NAME.search(name) else _plain_spelling(name, cells, decimal)
         if (numbers := _plain_numbers(name, plain)) is not None:
-            return numbers
-        if (dates := _cast(cells, pa.timestamp("us"))) is not None:
+            # "Unknown" and "-" are categories until a number shows otherwise.
+            if len(_first(plain)) or not len(first):
+                return numbers
+        elif (dates := _cast(cells, pa.timestamp("us"))) is not None:
             return dates
         if 2 * _count(_first(plain), PLAIN_NUMBER) > len(_first(plain)):
             return plain  # so that a model names the stray cell and not a decimal comma
@@ -77,12 +90,19 @@ def trimmed(cells: Column) -> Column:
     return pc.if_else(marked, None, cells) if pc.any(marked).as_py() else cells
 
 
-def plain_spelling(name: str, cells: Column, decimal: str | None) -> Column:
+def without_words_for_missing(cells: Column) -> Column:
+    """Trimmed cells that should be numbers, with the likes of "unknown" as null."""
+    return pc.if_else(pc.is_in(pc.utf8_lower(cells), pa.array(_MISSING_NUMBER)), None, cells)
+
+
+def _plain_spelling(name: str, cells: Column, decimal: str | None) -> Column:
     """Trimmed cells, with numbers respelled as 1234.5 and the words for no number as null."""
     if decimal is None:
         decimal = _own_mark(name, cells)
+    elif decimal == "." and _has_own_commas(_first(cells).unique()):
+        decimal = ","
     is_number = pc.match_substring_regex(cells, _NUMBER[decimal or "."])
-    known = pc.if_else(pc.is_in(pc.utf8_lower(cells), pa.array(MISSING_NUMBER)), None, cells)
+    known = without_words_for_missing(cells)
     if not decimal or not pc.any(is_number).as_py():
         return known
     plain = cells
@@ -92,6 +112,11 @@ def plain_spelling(name: str, cells: Column, decimal: str | None) -> Column:
     if decimal == "," and _count(cells, _NUMBER["."]) > pc.sum(is_number).as_py():
         return known
     return pc.if_else(is_number, plain, known)
+
+
+def _has_own_commas(distinct: Column) -> bool:
+    """Whether a column has decimal commas, unlike its file. A few values like 1,2 are codes."""
+    return _count(distinct, _NUMBER[","]) > _count(distinct, _NUMBER["."]) + _MOST_CODES
 
 
 def _own_mark(name: str, cells: Column) -> str:
@@ -120,7 +145,7 @@ def _plain_numbers(name: str, cells: Column) -> Column | None:
     numbers = _cast(cells, pa.float64())
     if numbers is None or _count(_first(cells), r"^\d{16,}$") == len(_first(cells)):
         return None
-    if _ID_NAME.search(name) and _count(cells, r"^(0|[1-9]\d{0,14})\.0$") < len(cells.drop_null()):
+    if ID_NAME.search(name) and _count(cells, r"^(0|[1-9]\d{0,14})\.0$") < len(cells.drop_null()):
         return None
     return numbers
 
@@ -147,7 +172,7 @@ def _cast(cells: Column, kind: pa.DataType) -> Column | None:
 
 
 def _first(cells: Column) -> Column:
-    return cells.drop_null()[:_SAMPLED]
+    return (cells.drop_null() if cells.null_count else cells)[:_SAMPLED]
 
 
 def _matching(cells: Column, pattern: str) -> Column:

@@ -2,15 +2,15 @@
 
 import csv
 import io
+import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice, repeat
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 
 from survquant.data.files import cells
@@ -19,15 +19,42 @@ from survquant.data.files.opening import as_lines
 from survquant.errors import InputError
 
 _THREADED_ROWS = 20_000
+_DECIMAL_COMMA = re.compile(r"\d,\d")
+_DECIMAL_POINT = re.compile(
+    r"(?m)^-?(0\.\d+|\d+\.(\d\d?|\d{4,}))$"
+)  # not 1.234, a thousand to some
+_WORD = re.compile(r"[^-+.\d\neENA]")
 _SUMMARY_LABELS = {"total", "totals", "grand total", "sum", "mean", "average"}
 
 
 def read_delimited(content: bytes, decimal: str | None) -> pd.DataFrame:
     """Read a table from UTF-8 text."""
     header = read_header(as_lines(io.BytesIO(content), "utf-8"))
-    columns, lines = _read_tidy(content, header) or _read_untidy(content, header)
+    numeric = _decimal_columns(header) if decimal != "," else []
+    columns, lines = (
+        (numeric and _read_tidy(content, header, numeric))
+        or _read_tidy(content, header, [])
+        or _read_untidy(content, header)
+    )
     named = named_columns(header.names, columns)
-    return typed_frame(named, lines, decimal or cells.decimal_mark(named, header.separator))
+    mark = decimal or ("." if numeric else cells.decimal_mark(named, header.separator))
+    return typed_frame(named, lines, dict.fromkeys(named, mark))
+
+
+def _decimal_columns(header: Header) -> list[int]:
+    """Columns to parse straight to doubles, in a file whose first rows show decimal points."""
+    sampled = list(zip(*filter(None, header.first_rows), strict=False))
+    joined = ["\n".join(column) for column in sampled[: len(header.names)]]
+    if any("," in text and _DECIMAL_COMMA.search(text) for text in joined):
+        return []
+    return [
+        at
+        for at, (name, text) in enumerate(zip(header.names, joined, strict=False))
+        if name
+        and not cells.ID_NAME.search(name)
+        and _DECIMAL_POINT.search(text)
+        and not _WORD.search(text)
+    ]
 
 
 def text_columns(rows: Sequence[Row], width: int) -> list[cells.Column]:
@@ -50,29 +77,29 @@ def named_columns(names: Sequence[str], columns: Sequence[cells.Column]) -> dict
 
 
 def typed_frame(
-    columns: dict[str, cells.Column], index: pd.Index, decimal: str | None
+    columns: dict[str, cells.Column], index: pd.Index, marks: Mapping[str, str | None]
 ) -> pd.DataFrame:
-    """A frame of what the columns hold, without its empty rows."""
+    """A frame of what the columns hold, without its empty rows.
+
+    Args:
+        columns: Columns of text. Any that are numbers already pass through.
+        index: The number of each row in the file.
+        marks: The decimal mark of each column, or None if unknown. The rest hold plain numbers.
+    """
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
         each = pool.map if len(index) > _THREADED_ROWS else map
-        typed = list(each(cells.typed, columns, columns.values(), repeat(decimal)))
-    frame = pa.table(typed, names=list(columns)).to_pandas()
-    frame.index = index
-    if all(column.null_count for column in typed):
-        frame = _without_empty_rows(frame, typed)
+        typed = list(
+            each(cells.typed, columns, columns.values(), [marks.get(name, "") for name in columns])
+        )
+    table = pa.table(typed, names=list(columns))
+    if typed and all(column.null_count for column in typed):
+        filled = np.any([np.asarray(column.is_valid()) for column in typed], axis=0)
+        table, index = table.filter(filled), index[filled]
+    frame = table.to_pandas().set_axis(index)
     if frame.empty:
         raise InputError("The file has a header but no rows of data.")
     _refuse_summary_row(frame)
     return frame
-
-
-def _without_empty_rows(frame: pd.DataFrame, columns: list[cells.Column]) -> pd.DataFrame:
-    filled = np.any(
-        [pc.is_valid(column).to_numpy(zero_copy_only=False) for column in columns], axis=0
-    )
-    # The empty rows were all that made some columns of whole numbers or truth values hold NaN.
-    kept = pa.table(columns, names=list(frame.columns)).filter(filled).to_pandas()
-    return kept.set_axis(frame.index[filled])
 
 
 def _refuse_summary_row(frame: pd.DataFrame) -> None:
@@ -85,12 +112,14 @@ def _refuse_summary_row(frame: pd.DataFrame) -> None:
             )
 
 
-def _read_tidy(content: bytes, header: Header) -> tuple[list[cells.Column], pd.Index] | None:
+def _read_tidy(
+    content: bytes, header: Header, numeric: list[int]
+) -> tuple[list[cells.Column], pd.Index] | None:
     """The fast way, for files in which each line is a full row or empty. Otherwise None."""
     top = islice(as_lines(io.BytesIO(content), "utf-8"), header.lines)
     start = sum(len(line.encode()) for line in top)
     quoted = content.find(b'"', start) >= 0
-    if quoted and f'{header.separator} "'.encode() in content:
+    if quoted and content.find(f'{header.separator} "'.encode(), start) >= 0:
         return None
     names = [str(at) for at in range(len(header.names))]
     try:
@@ -101,7 +130,8 @@ def _read_tidy(content: bytes, header: Header) -> tuple[list[cells.Column], pd.I
                 delimiter=header.separator, ignore_empty_lines=False, newlines_in_values=quoted
             ),
             pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()),
+                column_types=dict.fromkeys(names, pa.string())
+                | {names[at]: pa.float64() for at in numeric},
                 null_values=cells.MISSING,
                 strings_can_be_null=True,
             ),

@@ -12,6 +12,11 @@ from survquant.data.samples import as_text, is_primary
 from survquant.errors import InputError, listing
 
 _GDC_CASES = ("cases.submitter_id", "case_submitter_id")
+# Patient, time, status and sample: in a study's files, and in the table that its web page saves.
+_CBIOPORTAL_NAMES = (
+    ("PATIENT_ID", "OS_MONTHS", "OS_STATUS", "SAMPLE_ID"),
+    ("Patient ID", "Overall Survival (Months)", "Overall Survival Status", "Sample ID"),
+)
 _XENA_OUTCOMES = (("OS.time", "OS"), ("_OS", "_OS_IND"), ("_TIME_TO_EVENT", "_EVENT"))
 _GEO_FIELDS = {"geo_accession": "sample", "title": "title", "source_name_ch1": "source"}
 _VITAL_STATUS = {"dead": 1, "deceased": 1, "1:deceased": 1, "alive": 0, "living": 0, "0:living": 0}
@@ -24,7 +29,7 @@ def portal_of(frame: pd.DataFrame) -> str | None:
         return "GDC"
     if "_PATIENT" in names and names & {"sample", "sampleID"}:
         return "Xena"
-    return "cBioPortal" if {"PATIENT_ID", "OS_MONTHS", "OS_STATUS"} <= names else None
+    return "cBioPortal" if any(set(known[:3]) <= names for known in _CBIOPORTAL_NAMES) else None
 
 
 def by_patient(frame: pd.DataFrame) -> pd.DataFrame:
@@ -38,8 +43,8 @@ def one_sample_each(frame: pd.DataFrame, patient: str, sample: str) -> pd.DataFr
     """Each patient's first sample in the order of their IDs, a primary tumour if there is one."""
     labels = as_text(frame[sample]).to_pylist()
     primary = pd.Series([is_primary(label) for label in labels], index=frame.index)
-    if "SAMPLE_TYPE" in frame:
-        primary &= frame["SAMPLE_TYPE"].astype(str).str.contains("primary", case=False)
+    for name in {"SAMPLE_TYPE", "Sample Type"} & set(frame):
+        primary &= frame[name].astype(str).str.contains("primary", case=False)
     ranked = pd.DataFrame({"other": ~primary, "label": labels}).sort_values(["other", "label"])
     patients = frame.loc[ranked.index, patient]
     return frame.loc[patients.index[~patients.duplicated() | patients.isna()].sort_values()]
@@ -52,10 +57,12 @@ def noted(frame: pd.DataFrame, *notes: str) -> pd.DataFrame:
 
 
 def _cbioportal_patients(frame: pd.DataFrame) -> pd.DataFrame:
-    if "SAMPLE_ID" in frame:
-        frame = _collapse_samples(frame, "PATIENT_ID", "SAMPLE_ID", ["OS_MONTHS", "OS_STATUS"])
-    event = _deaths(frame["OS_STATUS"])
-    return _with_outcome(frame, frame["OS_MONTHS"], event, "OS_MONTHS and OS_STATUS")
+    patient, time, status, sample = next(
+        known for known in _CBIOPORTAL_NAMES if set(known[:3]) <= set(frame)
+    )
+    if sample in frame:
+        frame = _collapse_samples(frame, patient, sample, [time, status])
+    return _with_outcome(frame, frame[time], _deaths(frame[status]), f"{time} and {status}")
 
 
 def _xena_patients(frame: pd.DataFrame) -> pd.DataFrame:
@@ -97,15 +104,15 @@ def _gdc_cases(frame: pd.DataFrame) -> pd.DataFrame:
     dropped = [name for name in varies.index if varies[name] or name.startswith("treatments.")]
     cases = rows.drop(columns=dropped).drop_duplicates(case).dropna(axis=1, how="all")
     event = _deaths(_gdc_field(cases, "demographic", "vital_status"))
-    last_contact = _gdc_field(cases, "diagnoses", "days_to_last_follow_up")
-    if (event == 0).any() and last_contact[event == 0].isna().all():
-        return noted(cases, "No time was added: no living case has days_to_last_follow_up.")
-    time = _gdc_field(cases, "demographic", "days_to_death").where(event == 1, last_contact)
     noted(
         cases,
         f"Kept one row for each of {len(cases):,} cases, from its primary diagnosis. Rows of other "
         f"diagnoses and treatments left out: {len(frame) - len(cases):,}.",
     )
+    last_contact = _gdc_field(cases, "diagnoses", "days_to_last_follow_up")
+    if (event == 0).any() and last_contact[event == 0].isna().all():
+        return noted(cases, "No time was added: no living case has days_to_last_follow_up.")
+    time = _gdc_field(cases, "demographic", "days_to_death").where(event == 1, last_contact)
     return _with_outcome(
         cases, time, event, "vital_status, days_to_death and days_to_last_follow_up"
     )
@@ -156,7 +163,7 @@ def geo_samples(content: bytes) -> pd.DataFrame:
             _add_characteristics(columns, label.rpartition("_")[2], values, size)
     text = text_columns(list(zip(*columns.values(), strict=True)), len(columns))
     frame = typed_frame(
-        named_columns(list(columns), text), pd.RangeIndex(1, size + 1, name="row"), ""
+        named_columns(list(columns), text), pd.RangeIndex(1, size + 1, name="row"), {}
     )
     return noted(frame, f"Read {size:,} samples. GEO does not say whether any share a patient.")
 

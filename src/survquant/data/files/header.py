@@ -33,16 +33,19 @@ class Header:
 def read_header(stream: Iterable[str]) -> Header:
     """Read the top of a delimited file, passing over titles and comments."""
     lines = _first_lines(stream)
+    if lines and lines[0].count("\0") > 1:
+        raise InputError("The file is not text. Check its extension, or save it as CSV in UTF-8.")
     separator = _separator(lines)
     sampled = list(_sample(lines, separator))
     rows = [row for _, row in sampled]
     at = header_position(rows)
     start = sampled[at - 1][0] if at else 0
-    whole = split_lines(lines[start:], separator)
-    names = [name.strip() for name in next(whole)]
-    first = next(whole, [])
+    # Counted before the names are kept, since either row may have millions of cells.
+    below = islice(split_lines(lines[sampled[at][0] :], separator), 1)
+    widths = [len(row) for row in below if row and row[-1].strip()]
+    names = [name.strip() for name in next(split_lines(lines[start:], separator))]
     # R leaves its row names out of the header. With commas, the cause may be a decimal comma.
-    if separator != "," and len(first) == len(names) + 1 and first[-1].strip():
+    if separator != "," and widths == [len(names) + 1]:
         names.insert(0, "")
     return Header(separator, names, sampled[at][0], rows[at + 1 :])
 
@@ -60,16 +63,18 @@ def header_position(rows: Sequence[Row]) -> int:
     plain = {at: cells for at, cells in filled.items() if not _is_comment(rows[at])} or filled
     used = set().union(*plain.values())
     needed = used - {min(used)} or used  # a column of row names often has no name itself
-    complete = next((at for at, cells in plain.items() if cells >= needed), len(rows))
-    if complete < len(rows) and not _has_numbers(rows[complete]):
+    top = min(plain)
+    commented_out = filled.get(top - 1, set()) >= needed and not _has_numbers(rows[top - 1])
+    if commented_out and _has_numbers(rows[top]):
+        return top - 1
+    complete = next((at for at, cells in plain.items() if cells >= needed), None)
+    if complete is not None and not _has_numbers(rows[complete]):
         return complete
-    above = [at for at in plain if at < complete and 2 * len(plain[at]) > len(used)]
-    if above:
-        return max(above, key=lambda at: (not _has_numbers(rows[at]), len(plain[at])))
-    if complete == len(rows):
-        return min(plain)
-    commented = filled.get(complete - 1, set()) >= needed and not _has_numbers(rows[complete - 1])
-    return complete - 1 if commented else complete
+    above = [
+        at for at in plain if (complete is None or at < complete) and 2 * len(plain[at]) > len(used)
+    ]
+    fallback = top if complete is None else complete
+    return max(above, key=lambda at: (not _has_numbers(rows[at]), len(plain[at])), default=fallback)
 
 
 def _first_lines(stream: Iterable[str]) -> list[str]:

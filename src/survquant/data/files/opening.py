@@ -1,6 +1,7 @@
 """Opening local files, compressed or not, and reporting those that cannot be read."""
 
 import bz2
+import codecs
 import gzip
 import io
 import lzma
@@ -17,6 +18,7 @@ from survquant.errors import InputError
 
 PathLike = str | os.PathLike[str]
 
+# In order of preference: text that is valid UTF-8 is hardly ever meant as anything else.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
@@ -57,17 +59,19 @@ def open_bytes(path: Path) -> IO[bytes]:
 
 def encoding_of(content: bytes) -> str:
     """The name of the codec that reads these bytes."""
-    best = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=10).best()
-    if best is None:
+    matches = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=10)
+    if not matches:
         raise InputError("The file is not UTF-8, UTF-16 or Western Windows text. Save it as UTF-8.")
-    return best.encoding
+    return min((match.encoding for match in matches), key=_ENCODINGS.index)
 
 
 def read_utf8(path: Path) -> bytes:
     """A whole text file in UTF-8, without a byte-order mark."""
     with open_bytes(path) as stream:
         content = stream.read()
-    return content.decode(encoding_of(content)).removeprefix("\ufeff").encode()
+    if (encoding := encoding_of(content)) != "utf_8":
+        content = content.decode(encoding).encode()
+    return content.removeprefix(codecs.BOM_UTF8)
 
 
 def as_lines(stream: IO[bytes], encoding: str) -> IO[str]:

@@ -18,22 +18,24 @@ _MOST_LABEL_COLUMNS = 5
 def open_frame(frame: pd.DataFrame, ids: pa.Array) -> Matrix:
     """Find the samples in a frame's column names, its index or a column of labels."""
     columns = _label_columns(frame)
-    labels = [_axis_labels(frame.columns, ids), _axis_labels(frame.index, ids)]
-    labels += [as_text(frame.iloc[:, at]) for at in columns]
-    if len(labels[1]):  # an index often repeats the column that it was set from
-        labels[2:] = [other[:0] if other.equals(labels[1]) else other for other in labels[2:]]
-    found = find_samples(labels, ids)
-    if found == 0:
-        if (
-            columns
-            and _is_positional(frame.index)
-            and not share_known(labels[0][columns[0] :][:1], ids)
-        ):
-            frame = _without(frame, columns[:1]).set_axis(pd.Index(frame.iloc[:, columns[0]]))
-        return Matrix(as_text(frame.columns), len(frame), partial(_by_rows, frame))
-    id_columns = [at for at, other in zip(columns, labels[2:], strict=True) if not len(other)]
-    frame = _without(frame, [columns[found - 2]] if found > 1 else id_columns)
-    return Matrix(labels[found], frame.shape[1], partial(_by_columns, frame))
+    held = [as_text(frame.iloc[:, at]) for at in columns]
+    index = _axis_labels(frame.index, ids)
+    # The index may only repeat a column of IDs, or be the row numbers left over from a selection.
+    if any(
+        labels.equals(index) or (_is_numbering(frame.index) and share_known(labels, ids))
+        for labels in held
+    ):
+        index = index[:0]
+    across = _axis_labels(frame.columns, ids)
+    found = find_samples([across, index, *held], ids)
+    if found == 1:
+        return Matrix(index, frame.shape[1], partial(_by_columns, frame))
+    if found > 1:
+        frame = _without(frame, columns[found - 2])
+        return Matrix(held[found - 2], frame.shape[1], partial(_by_columns, frame))
+    if columns and _is_numbering(frame.index) and not share_known(across[columns[0] :][:1], ids):
+        frame = _without(frame, columns[0]).set_axis(pd.Index(frame.iloc[:, columns[0]]))
+    return Matrix(as_text(frame.columns), len(frame), partial(_by_rows, frame))
 
 
 def numbers_of(frame: pd.DataFrame) -> Floats:
@@ -60,31 +62,34 @@ def _numeric(column: pd.Series) -> pd.Series:
     return numbers
 
 
-def _is_positional(axis: pd.Index) -> bool:
-    return (
-        isinstance(axis, pd.RangeIndex) and axis.name is None and (axis.start, axis.step) == (0, 1)
-    )
+def _is_numbering(axis: pd.Index) -> bool:
+    return axis.name is None and pd.api.types.is_integer_dtype(axis)
 
 
 def _axis_labels(axis: pd.Index, ids: pa.Array) -> pa.Array:
     """The labels of an axis. Pandas' own numbering counts only if it is just the IDs."""
-    if _is_positional(axis) and (len(axis) != len(ids) or share_known(as_text(axis), ids) < 1):
+    positional = _is_numbering(axis) and axis.equals(pd.RangeIndex(len(axis)))
+    if positional and (len(axis) != len(ids) or share_known(as_text(axis), ids) < 1):
         return pa.array([], pa.string())
     return as_text(axis)
 
 
 def _label_columns(frame: pd.DataFrame) -> list[int]:
-    """The positions of columns that may hold labels: text, or else whole numbers at either end."""
+    """The positions of columns that may hold labels: text, or else distinct whole numbers."""
     numbered = frame.iloc[:0].set_axis(pd.RangeIndex(frame.shape[1]), axis=1)
     text = numbered.select_dtypes(exclude=["number", "bool"]).columns
-    if len(text) or not frame.shape[1] or not _is_positional(frame.index):
+    if len(text) or not frame.shape[1] or not _is_numbering(frame.index):
         return list(text[:_MOST_LABEL_COLUMNS])
     ends = (0, frame.shape[1] - 1)
-    return [at for at in ends if pd.api.types.is_integer_dtype(numbered[at])][:1]
+    return [
+        at
+        for at in ends
+        if pd.api.types.is_integer_dtype(numbered[at]) and frame.iloc[:, at].is_unique
+    ][:1]
 
 
-def _without(frame: pd.DataFrame, columns: list[int]) -> pd.DataFrame:
-    return frame.iloc[:, _selector(np.delete(np.arange(frame.shape[1]), columns))]
+def _without(frame: pd.DataFrame, column: int) -> pd.DataFrame:
+    return frame.iloc[:, _selector(np.delete(np.arange(frame.shape[1]), column))]
 
 
 def _selector(positions: Ints) -> slice | Ints:

@@ -16,6 +16,8 @@ from survquant.errors import InputError
 
 # Every loader parses the file's footer anew, so these chunks are larger than others.
 _GROUPED_VALUES = 4 * CHUNK_VALUES
+_COLUMN_BUFFER = 1 << 16
+_UNNAMED_INDEX = "__index_level_"
 _SAMPLED_ROWS = 100_000
 
 
@@ -23,52 +25,60 @@ def open_parquet(path: Path, ids: pa.Array) -> Matrix:
     """Find the samples in a Parquet file's column names or in its column of labels."""
     with _open(path) as file:
         schema, n_rows = file.schema_arrow, file.metadata.num_rows
-        label = _label_column(schema, ids)
-        columns = [name for name in schema.names if name != label]
+        label = _label_column(file, schema, ids)
+        columns = [
+            name for name in schema.names if name != label and not name.startswith(_UNNAMED_INDEX)
+        ]
         down = as_text(_numbering(schema, n_rows))
-        if label is not None:
-            first = next(file.iter_batches(_SAMPLED_ROWS, columns=[label]), {label: []})
-            down = as_text(first[label])
+        if label is not None and n_rows:
+            down = as_text(next(file.iter_batches(_SAMPLED_ROWS, columns=[label]))[label])
         across = as_text(columns)
         if find_samples([across, down], ids) == 0:
-            if label is None and not len(down):
+            if label is None:
                 raise InputError(f"{path.name!r} has no column of feature names. Add one.")
             return Matrix(across, n_rows, partial(_by_rows, path, label, columns))
         if label is not None:
             down = as_text(file.read([label])[label])
-    columns = [name for name in columns if not name.startswith("__index_level_")]
     return Matrix(down, len(columns), partial(_by_columns, path, columns, n_rows))
 
 
-def _open(path: Path) -> pq.ParquetFile:
+def _open(path: Path, buffer_size: int = 0) -> pq.ParquetFile:
     return pq.ParquetFile(
-        path, pre_buffer=False, buffer_size=1 << 16, thrift_container_size_limit=1 << 30
+        path,
+        pre_buffer=False,
+        buffer_size=buffer_size,
+        thrift_container_size_limit=1 << 30,
+        thrift_string_size_limit=1 << 30,
     )
 
 
-def _label_column(schema: pa.Schema, ids: pa.Array) -> str | None:
-    """The first column of text, or else pandas' index, or else a first column of whole numbers."""
+def _label_column(file: pq.ParquetFile, schema: pa.Schema, ids: pa.Array) -> str | None:
+    """The first of: text, a named index, a first column of distinct whole numbers, any index."""
     for name, kind in zip(schema.names, schema.types, strict=True):
         if not pa.types.is_primitive(kind) and not pa.types.is_decimal(kind):
             return name
-    for index in (schema.pandas_metadata or {}).get("index_columns", []):
-        if isinstance(index, str):
-            return index
-    whole = pa.types.is_integer(schema.types[0])
-    return schema.names[0] if whole and not share_known(as_text(schema.names[:1]), ids) else None
+    stored = (schema.pandas_metadata or {}).get("index_columns", [])
+    index = next((name for name in stored if isinstance(name, str)), None)
+    if index and not index.startswith(_UNNAMED_INDEX):
+        return index
+    first = schema.field(0)
+    if not pa.types.is_integer(first.type) or share_known(as_text([first.name]), ids):
+        return index
+    distinct = len(file.read([first.name])[0].unique()) == file.metadata.num_rows
+    return first.name if distinct and not _numbering(schema, file.metadata.num_rows) else index
 
 
 def _numbering(schema: pa.Schema, n_rows: int) -> range:
-    """An index of evenly spaced numbers, which pandas stores as a range and not as a column."""
+    """A named index of evenly spaced numbers, which pandas stores as a range, not a column."""
     for index in (schema.pandas_metadata or {}).get("index_columns", []) if n_rows else []:
-        if isinstance(index, dict) and (index["name"] or index["start"]):
+        if isinstance(index, dict) and index["name"]:
             return range(index["start"], index["stop"], index["step"])
     return range(0)
 
 
 def _by_rows(path: Path, label: str, columns: list[str], samples: Ints) -> Iterator[Loader]:
     wanted = [label, *(columns[at] for at in samples)]
-    with reading(path), _open(path) as file:
+    with reading(path), _open(path, _COLUMN_BUFFER) as file:
         groups: list[int] = []
         total = 0
         for group in range(file.num_row_groups):

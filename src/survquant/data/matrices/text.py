@@ -17,7 +17,7 @@ from pyarrow import csv
 
 from survquant.arrays import Floats, Ints
 from survquant.data.files import cells
-from survquant.data.files.header import Header, read_header, split_lines
+from survquant.data.files.header import read_header, split_lines
 from survquant.data.files.opening import as_lines, encoding_of, open_bytes, reading
 from survquant.data.matrices.chunks import Chunk, Loader, Matrix, detached, loaded, spans
 from survquant.data.samples import as_text, find_samples, share_known
@@ -26,7 +26,8 @@ from survquant.errors import InputError
 _BLOCK_BYTES = 1 << 22
 _HEAD_BYTES = 1 << 16
 _NOT_ASCII = bytes(range(128, 256))
-_LINES_AT_ONCE = 4
+_MOST_LINES_AT_ONCE = 8
+_VALUES_AT_ONCE = 1 << 21
 _GEO_END = b"!series_matrix_table_end"
 
 
@@ -40,6 +41,7 @@ class _Text:
     decimal: str
     header_lines: int
     width: int
+    label: int  # the position of the column that names the rows
 
     def lines(self) -> Iterator[str]:
         """The lines below the header that hold something."""
@@ -52,7 +54,8 @@ class _Text:
         return not line.lstrip(f' "\r\n{self.separator}') or line.startswith(_GEO_END.decode())
 
     def split_label(self, line: str) -> tuple[str, str]:
-        """A line's first cell, and the rest."""
+        """A line's label, and the cells after it."""
+        line = line.partition(self.separator)[2] if self.label else line
         quoted = re.match(r' *"((?:[^"]|"")*)" *', line)
         end = line.find(self.separator, quoted.end() if quoted else 0)
         label = quoted[1].replace('""', '"') if quoted else line[:end]
@@ -65,10 +68,18 @@ def open_text(path: Path, ids: pa.Array) -> Matrix:
         encoding = encoding_of(stream.read(_HEAD_BYTES).rstrip(_NOT_ASCII))  # no half characters
     with as_lines(open_bytes(path), encoding) as lines:
         header = read_header(lines)
-    decimal = _decimal_mark(header)
-    text = _Text(path, encoding, header.separator, decimal, header.lines, len(header.names))
-    across = as_text(header.names[1:])
-    down = as_text([row[0] for row in header.first_rows if row])
+    rows = [row for row in header.first_rows if "".join(row).strip()]
+    if not rows:
+        raise InputError(f"{path.name!r} has a header but no rows of data.")
+    label = int(_has_row_numbers(header.names, rows, ids))
+    decimal = _decimal_mark([row[label + 1 :] for row in rows], header.separator)
+    text = _Text(path, encoding, header.separator, decimal, header.lines, len(header.names), label)
+    if share_known(as_text(header.names[label : label + 1]), ids):
+        raise InputError(
+            f"{path.name!r} begins with a sample. Put the features' names in its first column."
+        )
+    across = as_text(header.names[label + 1 :])
+    down = as_text([row[label] for row in rows])
     if not share_known(across, ids) or share_known(down, ids):
         down = as_text([text.split_label(line)[0] for line in text.lines()])
     if find_samples([across, down], ids) == 0:
@@ -78,16 +89,33 @@ def open_text(path: Path, ids: pa.Array) -> Matrix:
     return Matrix(down, len(across), partial(_by_columns, text, across))
 
 
-def _decimal_mark(header: Header) -> str:
-    sampled = pa.array([cell for row in header.first_rows for cell in row[1:][-10:]], pa.string())
-    with_mark = sampled.filter(pc.match_substring_regex(sampled, r"\d[.,]\d"))
-    # Programs write matrices without thousands separators, so a lone mark is the decimal one.
-    commas = pc.any(pc.match_substring(with_mark, ",")).as_py() and header.separator != ","
-    return cells.decimal_mark({"": with_mark}, "\t") or ("," if commas else ".")
+def _has_row_numbers(names: list[str], rows: list[list[str]], ids: pa.Array) -> bool:
+    """Whether the labels come second, after the unnamed column that R and pandas add."""
+    if names[0] or not all(len(row) > 2 and row[0].isdigit() for row in rows):
+        return False
+    second = as_text([row[1] for row in rows])
+    if share_known(as_text(names[1:2]), ids):
+        return False
+    numbers = pc.match_substring_regex(cells.trimmed(second), r"^[-+.,\deE]+$")
+    return not pc.all(numbers, min_count=0).as_py() or share_known(second, ids) > 0.5
+
+
+def _decimal_mark(rows: list[list[str]], separator: str) -> str:
+    sampled = [cell.strip() for row in rows for cell in row[-5:]]
+    if mark := cells.decimal_mark({"": pa.array(sampled, pa.string())}, separator):
+        return mark
+    marked = [cell for cell in sampled if re.search(r"\d[.,]\d", cell)]
+    if marked and any(cell.isdigit() for cell in sampled):
+        raise InputError(
+            f"In the features, {marked[0]!r} may have a decimal mark or a thousands separator. "
+            "Save the file with decimal points, tabs between cells and no thousands separators."
+        )
+    return "," if "," in "".join(marked) else "."
 
 
 def _by_rows(text: _Text, labels: pa.Array, samples: Ints) -> Iterator[Loader]:
     names = labels.take(samples).to_pylist()
+    samples = samples + text.label + 1
     with reading(text.path), _utf8_body(text) as stream:
         rest = b""
         while fresh := stream.read(_BLOCK_BYTES):
@@ -111,12 +139,12 @@ def _utf8_body(text: _Text) -> IO[bytes]:
 
 
 def _load_block(text: _Text, block: bytes, samples: Ints, sample_names: list[str]) -> Chunk:
-    wanted = [str(at + 1) for at in samples]
+    wanted = [str(at) for at in samples]
     try:
-        table = _parse(text, block, wanted, pa.float64())
-        names = as_text(table["0"])
+        table = _parse(text, block, wanted)
+        names = as_text(table[0])
         values = (
-            table.drop_columns("0")
+            table.remove_column(0)
             .combine_chunks()
             .to_batches()[0]
             .to_tensor(null_to_nan=True, row_major=False)
@@ -131,15 +159,15 @@ def _load_block(text: _Text, block: bytes, samples: Ints, sample_names: list[str
     return names, values
 
 
-def _parse(text: _Text, block: bytes, wanted: list[str], kind: pa.DataType) -> pa.Table:
+def _parse(text: _Text, block: bytes, wanted: list[str]) -> pa.Table:
     columns = [str(at) for at in range(text.width)]
     return csv.read_csv(
         pa.BufferReader(block),
         csv.ReadOptions(column_names=columns, use_threads=False, block_size=len(block) + 1),
         csv.ParseOptions(delimiter=text.separator),
         csv.ConvertOptions(
-            column_types={"0": pa.string()} | dict.fromkeys(wanted, kind),
-            include_columns=["0", *wanted],
+            column_types={str(text.label): pa.string()} | dict.fromkeys(wanted, pa.float64()),
+            include_columns=[str(text.label), *wanted],
             null_values=cells.MISSING,
             decimal_point=text.decimal,
         ),
@@ -155,10 +183,10 @@ def _load_untidy_block(text: _Text, block: bytes, samples: Ints, sample_names: l
         )
     for row in rows:
         _check_width(text, row[0], len(row), any(row[text.width :]))
-    names = as_text([row[0] for row in rows])
+    names = as_text([row[text.label] for row in rows])
     values = np.empty((len(rows), len(samples)), order="F")
     for at, (sample, name) in enumerate(zip(samples, sample_names, strict=True)):
-        values[:, at] = _numbers(text, [row[sample + 1] for row in rows], name, names)
+        values[:, at] = _numbers(text, [row[sample] for row in rows], name, names)
     return names, values
 
 
@@ -172,13 +200,15 @@ def _check_width(text: _Text, label: str, width: int, overflows: bool) -> None:
 
 def _numbers(text: _Text, values: list[str], sample: str, features: pa.Array) -> Floats:
     """One sample's cells as numbers."""
-    trimmed = cells.trimmed(pa.array(values, pa.string()))
-    plain = cells.plain_spelling(sample, trimmed, text.decimal)
+    plain = cells.without_words_for_missing(cells.trimmed(pa.array(values, pa.string())))
+    if text.decimal == ",":  # a point would be a thousands separator, and is refused
+        plain = pc.replace_substring(pc.replace_substring(plain, ".", " "), ",", ".")
     stray = pc.invert(pc.match_substring_regex(plain, cells.PLAIN_NUMBER))
     if (at := pc.index(stray, True).as_py()) >= 0:
         raise InputError(
             f"In {text.path.name!r}, feature {features[at].as_py()!r} of sample {sample!r} is "
-            f"{values[at][:60]!r}, which is not a number. Correct it or leave the cell empty."
+            f"{values[at][:60]!r}, which is not a plain number with {text.decimal!r} for decimals. "
+            "Correct it or leave the cell empty."
         )
     return plain.cast(pa.float64()).to_numpy(zero_copy_only=False)
 
@@ -188,8 +218,9 @@ def _by_columns(text: _Text, names: pa.Array, samples: Ints) -> Iterator[Loader]
     place = {int(sample): at for at, sample in enumerate(samples)}
     wanted = ((place[at], line) for at, line in enumerate(text.lines()) if at in place)
     size = np.dtype(np.float64).itemsize
-    with tempfile.TemporaryFile() as spool, ThreadPoolExecutor(_LINES_AT_ONCE) as pool:
-        while batch := dict(islice(wanted, _LINES_AT_ONCE)):
+    at_once = min(max(_VALUES_AT_ONCE // (len(names) + 1), 1), _MOST_LINES_AT_ONCE)
+    with tempfile.TemporaryFile() as spool, ThreadPoolExecutor(at_once) as pool:
+        while batch := dict(islice(wanted, at_once)):
             parsed = pool.map(partial(_parse_line, text, names), batch.values())
             for at, numbers in zip(batch, parsed, strict=True):
                 spool.seek(at * len(names) * size)
@@ -217,11 +248,11 @@ def _parse_line(text: _Text, names: pa.Array, line: str) -> Floats:
                 decimal_point=text.decimal,
             ),
         )
-        if len(table) == text.width - 1:
+        if len(table) == text.width - text.label - 1:
             return table["0"][: len(names)].to_numpy()
     except pa.ArrowInvalid:
         pass  # the slow way below names the cell
     with reading(text.path):
         row = next(split_lines([line], text.separator))
     _check_width(text, label, len(row), any(row[text.width :]))
-    return _numbers(text, row[1 : len(names) + 1], label, names)
+    return _numbers(text, row[text.label + 1 :][: len(names)], label, names)

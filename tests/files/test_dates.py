@@ -1,0 +1,107 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+import survquant as sq
+
+DATES = pd.DataFrame(
+    {
+        "entry": pd.to_datetime(["2020-01-02", "2019-03-04", "2020-05-06"]),
+        "exit": pd.to_datetime(["2020-03-31", "2023-03-04", None]),
+    }
+)
+DAYS = [89, 1461, np.nan]
+
+
+def written(pattern, dates=DATES):
+    return dates.apply(lambda column: column.dt.strftime(pattern))
+
+
+def times(data, **options):
+    return sq.follow_up(data, entry="entry", exit="exit", **options)["time"]
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "%Y-%m-%d",
+        "%Y/%m/%d",
+        "%Y%m%d",
+        "%d/%m/%Y",
+        "%m/%d/%y",
+        "%d.%m.%Y %H:%M",
+        "%d-%b-%Y",
+        "%d%b%Y",
+        "%B %d, %Y",
+    ],
+)
+def test_dates_as_text(pattern):
+    np.testing.assert_array_equal(times(written(pattern)), DAYS)
+
+
+def test_dates_of_other_types():
+    plain = DATES.apply(lambda column: column.dt.date)
+    for data in (DATES, plain, pl.from_pandas(DATES), written("%Y%m%d").astype(float)):
+        np.testing.assert_array_equal(times(data), DAYS)
+    assert "time" not in DATES
+
+
+@pytest.mark.parametrize(("unit", "expected"), [("years", 4), ("months", 48), ("weeks", 1461 / 7)])
+def test_units(unit, expected):
+    assert times(DATES, unit=unit)[1] == expected
+
+
+def test_ambiguous_order_needs_a_format():
+    data = written("%d/%m/%Y").iloc[1:]
+    with pytest.raises(sq.InputError, match=r"'04/03/2019'.*date_format"):
+        times(data)
+    assert times(data, date_format="%d/%m/%Y")[1] == 1461
+
+
+def test_death_and_last_contact():
+    data = pd.DataFrame({"died": [300, None, None], "seen": [250, 800, None]}, index=[5, 5, 6])
+    result = sq.follow_up(data, death="died", last_contact="seen")
+    np.testing.assert_array_equal(result["time"], [300, 800, np.nan])
+    assert list(result["event"]) == [1, 0, 0]
+
+
+def test_death_without_a_date_is_not_censoring():
+    data = pd.DataFrame({"died": [300, None, None], "seen": [9, 80, 70], "dead": [1, 1, 0]})
+    result = sq.follow_up(data, death="died", last_contact="seen", event="dead")
+    np.testing.assert_array_equal(result["time"], [300, np.nan, 70])
+    with pytest.raises(sq.InputError, match="row 0"):
+        sq.follow_up(data.assign(dead="alive"), death="died", last_contact="seen", event="dead")
+
+
+def test_cohort_without_deaths():
+    result = sq.follow_up(DATES.assign(died=None), entry="entry", death="died", last_contact="exit")
+    np.testing.assert_array_equal(result["time"], DAYS)
+    assert not result["event"].any()
+
+
+@pytest.mark.parametrize(
+    ("entry", "exit_", "message"),
+    [
+        (["2020-01-01", "2020-02-30"], "2021-01-01", "'2020-02-30' in row 1"),
+        (["2020-01-01", "2020-02"], "2021-01-01", "'2020-02' in row 1"),
+        (["2020-01-01", "2022-01-01"], "2021-01-01", "before it starts in row 1"),
+        (["13/01/2020", "01/14/2020"], "2021-01-01", "not a whole date"),
+        (["13/01/2020"], "01/14/2021", "one order"),
+        (["13/01/50"], "13/01/60", "four digits"),
+        (["2020-01-01"], 44000, "holds numbers"),
+        (["1", "2", "soon"], 40, "'soon' in row 2"),
+    ],
+)
+def test_faults_are_named(entry, exit_, message):
+    with pytest.raises(sq.InputError, match=message):
+        times(pd.DataFrame({"entry": entry, "exit": exit_}))
+
+
+def test_columns_are_checked():
+    with pytest.raises(sq.InputError, match="Did you mean 'exit'"):
+        sq.follow_up(DATES, entry="entry", exit="Exit")
+    with pytest.raises(sq.InputError, match="entry="):
+        sq.follow_up(DATES, exit="exit")
+    with pytest.raises(sq.InputError, match="both death"):
+        sq.follow_up(DATES, death="exit", last_contact=None)

@@ -1,0 +1,243 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+import zarr
+
+import survquant as sq
+from survquant.data.features import open_features, read_annotation
+from survquant.data.matrices import chunks, parquet, text
+
+SAMPLES = ["007", "7", "s3", "extra", "s5"]
+COHORT = ["s5", "absent", "007", "s3", "7"]
+NAMES = [f"cg{at}" for at in range(40)]
+VALUES = np.random.default_rng(1).integers(-999, 999, (40, 5)) / 8
+VALUES[3, 0] = VALUES[39, 4] = np.nan
+TALL = pd.DataFrame(VALUES, pd.Index(NAMES, name="probe"), pd.Index(SAMPLES, name="sample"))
+EITHER_WAY = pytest.mark.parametrize("frame", [TALL, TALL.T], ids=["tall", "wide"])
+
+
+@pytest.fixture(autouse=True)
+def small_chunks(monkeypatch):
+    monkeypatch.setattr(chunks.spans, "__defaults__", (50,))
+    monkeypatch.setattr(text, "_BLOCK_BYTES", 100)
+    monkeypatch.setattr(parquet, "_GROUPED_VALUES", 50)
+
+
+def read_all(source):
+    parts = [pickle.loads(pickle.dumps(load))() for load in source.chunks()]
+    assert all(values.dtype == np.float64 for _, values in parts)
+    names = [name for part, _ in parts for name in part.to_pylist()]
+    return names, np.concatenate([values for _, values in parts])
+
+
+def assert_matrix(features):
+    source = open_features(features, COHORT)
+    names, values = read_all(source)
+    assert names == NAMES
+    np.testing.assert_array_equal(values, VALUES[:, [4, 0, 2, 1]])
+    assert list(source.match.rows) == [0, 2, 3, 4]
+    assert source.match.without_features == ("absent",)
+    assert source.match.without_outcome == ("extra",)
+    assert source.n_features in (40, None)
+
+
+@EITHER_WAY
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda frame: frame,
+        lambda frame: frame.astype("float32"),
+        lambda frame: frame.astype("Float64"),
+        lambda frame: frame.reset_index(),
+        lambda frame: frame.reset_index().iloc[:, [*range(1, frame.shape[1] + 1), 0]],
+        pa.Table.from_pandas,
+        lambda frame: pl.from_pandas(frame.reset_index()),
+    ],
+)
+def test_frames(frame, convert):
+    assert_matrix(convert(frame))
+
+
+def test_frame_in_the_cohorts_order_is_not_copied():
+    for frame in (TALL, TALL.T):
+        _, values = next(open_features(frame, SAMPLES).chunks())()
+        assert np.shares_memory(values, frame.to_numpy())
+
+
+@EITHER_WAY
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("x.csv", {}),
+        ("x.tsv.gz", {"sep": "\t", "na_rep": "NA"}),
+        ("x.csv", {"sep": ";", "decimal": ",", "lineterminator": "\r\n"}),
+        ("x.csv", {"lineterminator": "\r", "quoting": 1}),
+        ("x.csv", {"encoding": "utf-8-sig", "na_rep": "-"}),
+        ("x.txt", {"encoding": "utf-16", "sep": "\t"}),
+        ("x.txt", {"sep": " ", "na_rep": "NA", "index_label": False, "quoting": 2}),
+    ],
+)
+def test_text(tmp_path, frame, name, options):
+    frame.to_csv(tmp_path / name, **options)
+    assert_matrix(tmp_path / name)
+
+
+@EITHER_WAY
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda saved: "Méthylation\n\n" + saved.strip(),
+        lambda saved: saved.replace("\n", "\n  \n,,,,,\n\n", 2),
+        lambda saved: saved.replace("\n", ",\n"),
+        lambda saved: saved.replace(",", " , "),
+        lambda saved: "".join(f"{at or ''},{line}\n" for at, line in enumerate(saved.splitlines())),
+    ],
+)
+def test_untidy_text(tmp_path, frame, change):
+    (tmp_path / "x.csv").write_bytes(change(frame.to_csv()).encode("cp1252"))
+    assert_matrix(tmp_path / "x.csv")
+
+
+@EITHER_WAY
+def test_stray_cell_is_named(tmp_path, frame):
+    spoiled = frame.astype(object).replace(VALUES[30, 2], "oops")
+    spoiled.to_csv(tmp_path / "x.csv")
+    for source in (spoiled, tmp_path / "x.csv"):
+        with pytest.raises(sq.InputError, match=r"(?=.*'cg30')(?=.*'s3')(?=.*'oops')"):
+            read_all(open_features(source, COHORT))
+
+
+@EITHER_WAY
+def test_file_cut_short_is_refused(tmp_path, frame):
+    (tmp_path / "x.csv").write_text(frame.to_csv()[:-20])
+    with pytest.raises(sq.InputError, match="cut short"):
+        read_all(open_features(tmp_path / "x.csv", COHORT))
+
+
+@EITHER_WAY
+@pytest.mark.parametrize("most", [20, 10**6])
+def test_parquet(tmp_path, monkeypatch, frame, most):
+    monkeypatch.setattr(parquet, "MOST_VALUES", most)
+    frame.astype("float32").to_parquet(tmp_path / "x.parquet", row_group_size=6)
+    assert_matrix(tmp_path / "x.parquet")
+
+
+@EITHER_WAY
+def test_workbook(tmp_path, frame):
+    frame.to_excel(tmp_path / "x.xlsx")
+    assert_matrix(tmp_path / "x.xlsx")
+
+
+@EITHER_WAY
+@pytest.mark.parametrize("declared", [True, False])
+def test_zarr(tmp_path, frame, declared):
+    group = zarr.open_group(tmp_path / "x.zarr", mode="w")
+    dimensions = [axis.name for axis in frame.axes] if declared else None
+    group.create_array(
+        "beta", data=frame.to_numpy("float32"), chunks=(3, 4), dimension_names=dimensions
+    )
+    for axis in frame.axes:
+        group.create_array(axis.name, shape=len(axis), dtype=str)[:] = list(axis)
+    assert_matrix(tmp_path / "x.zarr")
+
+
+def test_keep_restricts_the_features():
+    names, values = read_all(open_features(TALL, SAMPLES, keep={"cg35", "cg1", "unknown"}))
+    assert names == ["cg1", "cg35"]
+    np.testing.assert_array_equal(values, VALUES[[1, 35]])
+
+
+@pytest.mark.parametrize("ids", [[102, 101], [102.0, 101.0], [" 102", 101], pl.Series([102, 101])])
+def test_ids_match_as_text(ids):
+    frame = pd.DataFrame({"101": [1.0], "102": [2.0]}, index=["g"])
+    assert read_all(open_features(frame, ids))[1].tolist() == [[2, 1]]
+
+
+def test_numbered_ids_in_every_store(tmp_path):
+    frame = pd.DataFrame({"id": [3, 1, 2], "g": [30.5, 10.5, 20.5]})
+    frame.to_csv(tmp_path / "x.csv")
+    frame.to_parquet(tmp_path / "x.parquet")
+    for source in (frame, tmp_path / "x.csv", tmp_path / "x.parquet"):
+        names, values = read_all(open_features(source, [1, 2, 3]))
+        assert (names, values.tolist()) == (["g"], [[10.5, 20.5, 30.5]])
+
+
+def test_row_positions_are_not_ids():
+    with pytest.raises(sq.InputError, match="No sample"):
+        open_features(pd.DataFrame({"g": [0.5, 1.5, 2.5]}), [1, 2, 3])
+
+
+def test_ids_on_both_axes_are_refused():
+    with pytest.raises(sq.InputError, match="cannot be told"):
+        open_features(pd.DataFrame(np.eye(2), ["a", "b"], ["a", "b"]), ["a", "b"])
+
+
+def test_repeated_ids_are_refused():
+    with pytest.raises(sq.InputError, match="ID column: 's3'"):
+        open_features(TALL, ["s3", "s3"])
+    with pytest.raises(sq.InputError, match="features: 's3'"):
+        open_features(TALL[["s3", "s3"]], COHORT)
+
+
+def test_tcga_patient_gets_one_primary_tumour():
+    barcodes = {
+        "TCGA-AB-0001-11A-01R": 1,
+        "TCGA-AB-0001-01B-01R": 2,
+        "TCGA-AB-0001-01A-01R": 3,
+        "TCGA-AB-0002-06": 4,
+        "TCGA-AB-0003-03": 5,
+    }
+    cohort = ["TCGA.AB.0003.11A", "TCGA.AB.0003.01A", "TCGA.AB.0002", "tcga-ab-0001"]
+    frame = pd.DataFrame(barcodes, index=["g"])
+    for columns in (frame, frame.iloc[:, ::-1]):
+        source = open_features(columns, cohort)
+        assert (list(source.match.rows), read_all(source)[1].tolist()) == ([1, 3], [[5, 3]])
+        assert (source.match.not_primary, source.match.replicates) == (3, 1)
+        assert len(source.match.notes()) == 3
+        assert "0002" not in " ".join(source.match.notes())
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        "#id\tgene\tchrom\tchromStart\ncg1\tTP53,WRAP53\tchr17\t700\ncg2\t.\tchrX\t90\n",
+        "Illumina, Inc.\n[Heading]\nLoci Count,2\n[Assay]\n"
+        "IlmnID,Name,CHR,MAPINFO,UCSC_RefGene_Name\ncg1,cg1,17,700,TP53;TP53;WRAP53\ncg2,cg2,X,90,\n"
+        "[Controls]\n21630339,STAINING\n",
+    ],
+)
+def test_annotation(tmp_path, saved):
+    (tmp_path / "probes.txt").write_text(saved)
+    table = read_annotation(tmp_path / "probes.txt")
+    assert table.iloc[0].tolist() == ["cg1", "TP53;WRAP53", "17", 700]
+    assert table.iloc[1].fillna("none").tolist() == ["cg2", "none", "X", 90]
+
+
+def test_annotation_needs_genes_or_positions():
+    with pytest.raises(sq.InputError, match="gene"):
+        read_annotation(pd.DataFrame({"probe": ["a"], "colour": ["red"]}))
+
+
+def test_annotation_gathers_the_genes_of_repeated_features():
+    table = read_annotation(
+        pd.DataFrame({"probe": ["a", "b", "a"], "Gene Symbol": ["X", None, "Y"]})
+    )
+    assert table["gene"].fillna("").tolist() == ["X;Y", ""]
+
+
+def test_row_numbers_left_by_a_selection_are_not_ids(tmp_path):
+    frame = pd.DataFrame({"id": [1, 2, 3, 4], "g": [1.5, 2.5, 3.5, 4.5]}).iloc[[3, 1, 2]]
+    frame.to_parquet(tmp_path / "x.parquet")
+    frame.to_csv(tmp_path / "x.csv")
+    for source in (frame, tmp_path / "x.parquet", tmp_path / "x.csv"):
+        names, values = read_all(open_features(source, [1, 2, 3, 4]))
+        assert (names, values.tolist()) == (["g"], [[2.5, 3.5, 4.5]])
+
+
+def test_whole_number_features_are_not_taken_for_ids():
+    frame = pd.DataFrame({"snp": [1, 2, 1]}, index=[3, 1, 2])
+    assert read_all(open_features(frame, [1, 2, 3]))[1].tolist() == [[2, 1, 1]]
