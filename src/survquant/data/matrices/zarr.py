@@ -33,7 +33,7 @@ class _Store:
 
 
 def open_zarr(path: Path, ids: pa.Array) -> Matrix:
-    """Find the samples among the labels of a Zarr group, as xarray or AnnData would write it."""
+    """Find the samples among the labels of a Zarr group, such as xarray writes."""
     group = _open(path)
     if not hasattr(group, "arrays"):
         raise InputError(f"{path.name!r} is a bare array. {_EXPECTED}")
@@ -44,7 +44,7 @@ def open_zarr(path: Path, ids: pa.Array) -> Matrix:
     if len(tables) != 1:
         raise InputError(f"{path.name!r} has {len(tables)} such arrays. {_EXPECTED}")
     values = arrays[tables[0]]
-    keys = [key for key in _declared_labels(group, values) if key in group]
+    keys = [key for key in _dimension_names(values) if key in group]
     declared = len(keys) == 2
     if not declared:
         keys = [
@@ -69,9 +69,7 @@ def _open(path: Path) -> Any:
     return zarr.open(zarr.storage.LocalStore(path, read_only=True), mode="r")
 
 
-def _declared_labels(group: Any, values: Any) -> list[str]:
-    if group.attrs.get("encoding-type") == "anndata":
-        return [f"{side}/{group[side].attrs['_index']}" for side in ("obs", "var")]
+def _dimension_names(values: Any) -> list[str]:
     names = getattr(values.metadata, "dimension_names", None)
     return [name for name in names or values.attrs.get("_ARRAY_DIMENSIONS", []) if name]
 
