@@ -82,7 +82,7 @@ def aft(
         robust=robust,
         design=cohort.design,
         estimate=replace(estimate, escaped=np.zeros(0, dtype=bool)),
-        means=shares @ cohort.x,
+        means=np.einsum("i,ij->j", shares, cohort.x),
         mean_offset=0.0 if cohort.offset is None else float(shares @ cohort.offset),
         ratio_tests={} if robust else _ratio_tests(cohort, times, errors, estimate, coefficients),
     )

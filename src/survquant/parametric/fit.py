@@ -7,15 +7,16 @@ import numpy as np
 from survquant.arrays import Bools, Floats, Ints
 from survquant.errors import InputError
 from survquant.kernels import location_scale as rows
+from survquant.kernels.tall import cross_products
 from survquant.parametric.distributions import Distribution
 from survquant.parametric.likelihood import (
     CONVERGED,
     Likelihood,
     LogTimes,
     Point,
+    linear_predictor,
     solve,
     spectrum,
-    weighted_products,
 )
 
 _MOST_ITERATIONS = 100
@@ -72,7 +73,7 @@ def fit_aft(x: Floats, times: LogTimes, distribution: Distribution, *, intercept
     centre = centre[len(centre) // 2] * intercept
     centre[:1] = 0
     scaled = replace(times, weights=times.weights / mean_weight)
-    found = _maximise(x - centre, scaled, distribution)
+    found = _maximise(np.subtract(x, centre, order="F"), scaled, distribution)
     back = np.eye(len(centre) + 1)
     back[0, :-1] -= centre
     flat = back[:-1, :-1] @ found.flat
@@ -117,9 +118,9 @@ def _least_squares(x: Floats, times: LogTimes) -> tuple[Floats, Floats, float]:
     known = ~np.isnan(typical)
     typical[~known] = 0
     weights = times.weights * known
-    products = weighted_products(x, weights, (weights * typical)[None])
+    products = cross_products(x.T, 0, weights, (weights * typical)[None])
     start = solve(products[:-1], products[-1])
-    fitted = x @ start
+    fitted = linear_predictor(x, start)
     residuals = (typical - fitted) * known
     spread = np.sqrt(np.sum(weights * residuals**2) / weights.sum())
     # Newton's method comes down an exponential tail only one unit at a time.
@@ -149,7 +150,7 @@ def _limit(likelihood: Likelihood, point: Point) -> Estimate | None:
         return None
     if escaped.all():
         raise NoMaximumError("the terms predict every row's censoring perfectly")
-    products = weighted_products(x, np.where(escaped, 0.0, 1.0), np.empty((0, len(x))))
+    products = cross_products(x.T, 0, np.where(escaped, 0.0, 1.0), np.empty((0, len(x))))
     values, axes = spectrum(products)
     if values[0] > _SINGULAR:
         return None
@@ -161,7 +162,8 @@ def _limit(likelihood: Likelihood, point: Point) -> Estimate | None:
     escaped &= moves_along(x, flat)
     if not escaped.any():
         return None
-    rest = _maximise(x[~escaped] @ basis, likelihood.times[~escaped], likelihood.distribution)
+    reduced = np.asfortranarray(x[~escaped] @ basis)
+    rest = _maximise(reduced, likelihood.times[~escaped], likelihood.distribution)
     back = np.zeros((len(basis) + 1, basis.shape[1] + 1))
     back[:-1, :-1], back[-1, -1] = basis, 1
     if len(rest.escaped):

@@ -7,10 +7,10 @@ import numpy as np
 from survquant.arrays import Bools, Floats
 from survquant.inference.parallel import parallel_map
 from survquant.kernels import location_scale as rows
+from survquant.kernels.tall import combine, cross_products
 from survquant.parametric.distributions import Distribution
 
 CONVERGED = 1e-7
-_BLOCK_CELLS = 1 << 15
 _TASK_ROWS = 1 << 16
 _MOST_HALVINGS = 40
 
@@ -57,7 +57,7 @@ class Point:
 
 @dataclass(frozen=True)
 class Likelihood:
-    """The model log time = origin + x'b + scale * error."""
+    """The model log time = origin + x'b + scale * error, with x stored by column."""
 
     x: Floats
     times: LogTimes
@@ -83,20 +83,22 @@ class Likelihood:
             span = slice(start, start + _TASK_ROWS)
             value, curvature, out = self.by_row(eta, parameters[-1], span)
             misfit[span] = out[rows.MISFIT]
-            return value, *_derivatives(self.x[span], out, curvature)
+            with np.errstate(over="ignore", invalid="ignore"):  # a step too far is halved
+                return value, *_derivatives(self.x, start, out, curvature)
 
         values, scores, parts = zip(
             *parallel_map(sums, range(0, len(eta), _TASK_ROWS)), strict=True
         )
         free = slice(self.unknowns)
-        score, information = np.add.reduce(scores), np.add.reduce(parts)
+        with np.errstate(over="ignore", invalid="ignore"):
+            score, information = sum(scores[1:], scores[0]), sum(parts[1:], parts[0])
         return Point(parameters, eta, sum(values), score[free], information[free, free], misfit)
 
     def climb(self, point: Point) -> tuple[Point | None, float]:
         """The next point, or None if no step gains, and the relative size of the full step."""
         step = np.zeros(len(point.parameters))
         step[: self.unknowns] = solve(point.information, point.score)
-        shift = self.x @ step[:-1]
+        shift = linear_predictor(self.x, step[:-1])
         size = max(
             np.max(np.abs(shift) / (1 + np.abs(point.eta))), abs(step[-1]) / point.parameters[-1]
         )
@@ -113,34 +115,24 @@ class Likelihood:
         return None, size
 
 
-def _derivatives(x: Floats, out: Floats, precision_curvature: float) -> tuple[Floats, Floats]:
+def _derivatives(
+    x: Floats, start: int, out: Floats, precision_curvature: float
+) -> tuple[Floats, Floats]:
     width = x.shape[1]
     score, information = np.empty(width + 1), np.empty((width + 1, width + 1))
-    with np.errstate(over="ignore", invalid="ignore"):  # a step too far is halved
-        products = weighted_products(
-            x, out[rows.CURVATURE], out[rows.SCORE : rows.CROSS_CURVATURE + 1]
-        )
-        score[-1] = out[rows.PRECISION_SCORE].sum()
-    score[:-1], information[:-1, :-1] = products[width], products[:width]
+    extra = out[rows.SCORE : rows.CROSS_CURVATURE + 1]
+    products = cross_products(x.T, start, out[rows.CURVATURE], extra)
+    score[:-1], score[-1] = products[width], out[rows.PRECISION_SCORE].sum()
+    information[:-1, :-1] = products[:width]
     information[-1, :-1] = information[:-1, -1] = products[width + 1]
     information[-1, -1] = precision_curvature
     return score, information
 
 
-def weighted_products(x: Floats, weights: Floats, extra: Floats) -> Floats:
-    """X'WX with `extra` @ X below it, in blocks that stay in the cache."""
-    width = x.shape[1]
-    step = max(_BLOCK_CELLS // (width + 2), 256)
-    products = np.zeros((width + len(extra), width))
-    buffer = np.empty((len(products), min(step, len(x))))
-    for start in range(0, len(x), step):
-        span = slice(start, start + step)
-        block = x[span]
-        left = buffer[:, : len(block)]
-        np.multiply(block.T, weights[span], out=left[:width])
-        left[width:] = extra[:, span]
-        products += left @ block
-    return products
+def linear_predictor(x: Floats, coefficients: Floats) -> Floats:
+    values = np.zeros(len(x))
+    combine(x.T, coefficients, values)
+    return values
 
 
 def spectrum(matrix: Floats) -> tuple[Floats, Floats]:
