@@ -29,6 +29,8 @@ class Status(IntEnum):
     NOT_CONVERGED = 7
     NOT_REACHED = 8
     NO_NULL = 9
+    RANKED_ONLY = 10
+    NO_SPREAD = 11
 
     @property
     def label(self) -> str:
@@ -50,6 +52,8 @@ _MEANINGS = {
     Status.NOT_CONVERGED: "the solver found no solution",
     Status.NOT_REACHED: "follow-up does not reach this percentile",
     Status.NO_NULL: "ties or missing values leave the statistic without a p-value",
+    Status.RANKED_ONLY: "the published variant gives a statistic but no p-value",
+    Status.NO_SPREAD: "the quartiles are equal, so there is no effect per interquartile range",
 }
 
 

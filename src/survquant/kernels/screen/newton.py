@@ -1,0 +1,104 @@
+"""Newton's method in every lane at once: the covariates alone, and then with the feature.
+
+Tolerances suppose that the deaths' weights average about 1.
+"""
+
+import numpy as np
+
+from survquant.kernels.jit import kernel
+from survquant.kernels.screen.block import Block, RiskSets
+from survquant.kernels.screen.sweep import sweep
+from survquant.kernels.screen.vectors import Lanes, any_lane, by_lane, size, where
+
+RUNNING, CONVERGED, FLAT, COLLINEAR, INFINITE = range(5)
+
+_MOST_SWEEPS = 60
+# Limits on twice the rise in log likelihood that a step promises.
+_SOLVED, _NULL_SOLVED, _LEVELLED = 2e-11, 1e-8, 1e-7
+# On the way to infinity, a coefficient grows by at least one per range of its feature each step.
+_RUNAWAY_STEP = 0.3
+_LONGEST_FIRST_STEP = 5.0
+_NEGLIGIBLE = 1e-12
+_EXPLAINED = 1e-9
+
+
+@kernel
+def maximise(sets: RiskSets, block: Block) -> tuple[Lanes, Lanes]:
+    """Climb from the block's `beta`. Gives how each lane ended, and its likelihood ratio.
+
+    A lane that has ended stands still, so its answer does not depend on its neighbours. Its
+    last, tiny step is left in `step` and its derivatives are left factorised.
+    """
+    beta, step, taken = by_lane(block.beta), by_lane(block.step), by_lane(block.taken)
+    derivatives, last = by_lane(block.derivatives), len(beta) - 1
+    ending, best, null, ratio = float(RUNNING), -np.inf, np.nan, np.nan
+    for term in range(last + 1):
+        taken[term] = 0.0
+    for _ in range(_MOST_SWEEPS):
+        sweep(sets, block)
+        likelihood, information = derivatives[0, 0], derivatives[last, last]
+        negligible = _NEGLIGIBLE * by_lane(block.observed)[0]
+        better = (likelihood >= best - 100 * negligible) & (size(information) < np.inf)
+        fresh, best = (ending == RUNNING) & better, where(better, likelihood, best)
+
+        covariates_gain = _factorise(derivatives, negligible)
+        freed = fresh & ~(null == null) & (covariates_gain < _NULL_SOLVED)
+        null = where(freed, 2 * likelihood + covariates_gain, null)
+        ending = where(
+            freed & (derivatives[last, last] < _EXPLAINED * information), COLLINEAR, ending
+        )
+        ending = where(freed & (information <= negligible), FLAT, ending)
+
+        free = (null == null) & (derivatives[last, last] > 0) & ~(ending == FLAT)
+        step[last] = where(free, derivatives[last, 0] / derivatives[last, last], 0)
+        gain = covariates_gain + step[last] * derivatives[last, 0]
+        solve_covariates(derivatives, step, 1.0)
+        judged = fresh & free & (ending == RUNNING)
+        ratio = where(judged, 2 * likelihood + gain - null, ratio)
+        runaway = (size(step[last]) > _RUNAWAY_STEP) & (size(step[last] / taken[last] - 1) < 0.5)
+        ending = where(judged & (gain < _SOLVED), CONVERGED, ending)
+        ending = where(judged & (gain < _LEVELLED) & runaway, INFINITE, ending)
+        if not any_lane(ending == RUNNING):
+            break
+        _move(beta, step, taken, ending == RUNNING, better)
+    return ending, ratio
+
+
+@kernel
+def _factorise(derivatives: Lanes, negligible: Lanes) -> Lanes:
+    """Eliminate the covariates in place, and give the gain that their own step promises.
+
+    Their pivots are replaced by reciprocals, and by 0 for one that these samples cannot estimate.
+    """
+    last, gain = len(derivatives) - 1, 0.0
+    for term in range(1, last):
+        inverse = where(derivatives[term, term] > negligible, 1 / derivatives[term, term], 0)
+        derivatives[term, term] = inverse
+        gain += derivatives[term, 0] * derivatives[term, 0] * inverse
+        for a in range(term + 1, last + 1):
+            factor = derivatives[a, term] * inverse
+            derivatives[a, 0] -= factor * derivatives[term, 0]
+            for b in range(term + 1, a + 1):
+                derivatives[a, b] -= factor * derivatives[b, term]
+    return gain
+
+
+@kernel
+def solve_covariates(factorised: Lanes, solution: Lanes, score_share: float) -> None:
+    """Complete a solution whose last term is set, for this share of the covariates' score."""
+    last = len(solution) - 1
+    for term in range(last - 1, 0, -1):
+        rest = score_share * factorised[term, 0]
+        for later in range(term + 1, last + 1):
+            rest -= factorised[later, term] * solution[later]
+        solution[term] = rest * factorised[term, term]
+
+
+@kernel
+def _move(beta: Lanes, step: Lanes, taken: Lanes, running: Lanes, better: Lanes) -> None:
+    """Take the step where the last one helped, and take half of the last one back elsewhere."""
+    last = len(beta) - 1
+    share = (_LONGEST_FIRST_STEP + size(beta[last])) / size(step[last])
+    for term in range(1, last + 1):
+        taken[term] = where(better, where(share < 1, share, 1) * step[term], 0.5 * taken[term])
+        beta[term] += where(running, where(better, taken[term], -taken[term]), 0)

@@ -1,0 +1,119 @@
+"""The partial likelihood of each lane, with its first two derivatives."""
+
+from survquant.arrays import Floats
+from survquant.kernels.jit import inline_kernel, kernel
+from survquant.kernels.screen.block import Block, RiskSets
+from survquant.kernels.screen.vectors import Lanes, any_lane, by_lane, exp, log, where
+
+_AT_RISK, _TIED = 0, 1
+# Sums that subtraction has shrunk this much have lost too many digits.
+_CANCELLED = 1e-5
+
+
+@kernel
+def sweep(sets: RiskSets, block: Block) -> None:
+    """Fill the block's risks, means and derivatives at its `beta`, after `sum_deaths`."""
+    x, case, risk = by_lane(block.x), by_lane(block.case), by_lane(block.risk)
+    weights, sums, means = by_lane(block.weights), by_lane(block.sums), by_lane(block.means)
+    derivatives = by_lane(block.derivatives)
+    _start(sets, block)
+    peak = 0.0
+    for group in range(len(sets.dying)):
+        dying, end = sets.dying[group], sets.joining[group + 1]
+        if sets.opening[group] == group:
+            _clear(sums, _AT_RISK)
+            peak = 0.0
+        elif sets.leaving[group] < sets.leaving[group + 1]:
+            peak = _remove_leavers(sets, block, group, peak)
+        shared = sets.efron and end - dying > 1
+        ties, tied_mass = 0.0, 0.0
+        if shared:
+            _clear(sums, _TIED)
+            for row in range(dying, end):
+                ties += where(case[row] > 0, 1, 0)
+                tied_mass += case[row]
+        for row in range(sets.joining[group], end):
+            to = _TIED if shared and row >= dying else _AT_RISK
+            _add(sums, to, risk[row], x[row], sets.covariates, row)
+        for row in range(dying, end):
+            mass = case[row]
+            if shared:  # Efron's rule, backwards: each of d deaths admits a dth of them all
+                share = where(mass > 0, 1 / ties, 0)
+                for a in range(len(derivatives)):
+                    for b in range(a + 1):
+                        sums[_AT_RISK, a, b] += share * sums[_TIED, a, b]
+                mass = share * tied_mass
+            _add_death(sums, weights[group] * mass, means, row, derivatives)
+
+
+@kernel
+def _start(sets: RiskSets, block: Block) -> None:
+    """Set the risks, and the parts of the derivatives that need no risk set."""
+    x, case, risk = by_lane(block.x), by_lane(block.case), by_lane(block.risk)
+    beta, observed = by_lane(block.beta), by_lane(block.observed)
+    derivatives, last = by_lane(block.derivatives), len(beta) - 1
+    for row in range(sets.joining[-1]):
+        predictor = sets.offset[row] + beta[last] * x[row]
+        for term in range(1, last):
+            predictor += beta[term] * sets.covariates[row, term]
+        risk[row] = case[row] * exp(predictor)
+    derivatives[0, 0] = 0.0
+    for a in range(1, last + 1):
+        derivatives[0, 0] += beta[a] * observed[a]
+        derivatives[a, 0] = observed[a]
+        for b in range(1, a + 1):
+            derivatives[a, b] = 0.0
+
+
+@kernel
+def _clear(sums: Lanes, which: int) -> None:
+    for a in range(sums.shape[1]):
+        for b in range(a + 1):
+            sums[which, a, b] = 0.0
+
+
+@inline_kernel
+def _add(sums: Lanes, to: int, risk: Lanes, x: Lanes, covariates: Floats, row: int) -> None:
+    last, moment = covariates.shape[1], risk * x
+    sums[to, 0, 0] += risk
+    sums[to, last, 0] += moment
+    sums[to, last, last] += moment * x
+    for a in range(1, last):
+        sums[to, last, a] += moment * covariates[row, a]
+        scaled = risk * covariates[row, a]
+        for b in range(a + 1):
+            sums[to, a, b] += scaled * covariates[row, b]
+
+
+@kernel
+def _remove_leavers(sets: RiskSets, block: Block, group: int, peak: Lanes) -> Lanes:
+    """Take out the rows that enter later, and give the largest total since the sums were new."""
+    x, risk, sums = by_lane(block.x), by_lane(block.risk), by_lane(block.sums)
+    highest = where(sums[_AT_RISK, 0, 0] > peak, sums[_AT_RISK, 0, 0], peak)
+    for at in range(sets.leaving[group], sets.leaving[group + 1]):
+        row = sets.leavers[at]
+        _add(sums, _AT_RISK, -risk[row], x[row], sets.covariates, row)
+    if not any_lane(sums[_AT_RISK, 0, 0] < _CANCELLED * highest):
+        return highest
+    _clear(sums, _AT_RISK)
+    for row in range(sets.joining[sets.opening[group]], sets.joining[group]):
+        if sets.last_group[row] >= group:
+            _add(sums, _AT_RISK, risk[row], x[row], sets.covariates, row)
+    return sums[_AT_RISK, 0, 0]
+
+
+@inline_kernel
+def _add_death(sums: Lanes, mass: Lanes, means: Lanes, row: int, derivatives: Lanes) -> None:
+    last = len(derivatives) - 1
+    total = where(mass == 0, 1, sums[_AT_RISK, 0, 0])
+    inverse = 1 / total
+    hazard = mass * inverse
+    means[row, 0] = hazard
+    derivatives[0, 0] -= mass * log(total)
+    for a in range(1, last + 1):
+        mean = where(mass == 0, 0, sums[_AT_RISK, a, 0] * inverse)
+        means[row, a] = mean
+        weighted = mass * mean
+        derivatives[a, 0] -= weighted
+        for b in range(1, a + 1):
+            derivatives[a, b] += hazard * sums[_AT_RISK, a, b] - weighted * means[row, b]

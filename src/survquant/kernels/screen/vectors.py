@@ -1,0 +1,206 @@
+"""Teaches numba a number that has a value in each of several lanes, and a flag to match.
+
+Kernels read as if they fitted one feature. Written as loops over the lanes instead, they spend
+most of their time checking that arrays do not overlap. LLVM splits these vectors to suit any
+processor. A plain number stands for the same value in every lane.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.typeconv import Conversion
+from numba.extending import (
+    intrinsic,
+    lower_builtin,
+    lower_cast,
+    models,
+    register_model,
+    type_callable,
+)
+
+from survquant.arrays import Floats
+from survquant.kernels.jit import inline_kernel
+
+LANES = 32
+
+Lanes: TypeAlias = Any
+"""In a kernel, a number or a flag for each lane, or an array of them."""
+
+_LOG_2 = math.log(2)
+_MANTISSA_BITS = 52
+_ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
+# Adding this rounds a number and leaves its biased exponent in the lowest bits.
+_ROUNDER = 1.5 * 2.0**_MANTISSA_BITS + 1023
+# Sums of numbers up to e to this power stay finite.
+_LARGEST_POWER = 650.0
+_LINE_BYTES = 64
+_DOUBLES, _WORDS = ir.VectorType(ir.DoubleType(), LANES), ir.VectorType(ir.IntType(64), LANES)
+
+
+class _Vector(types.Type):
+    def can_convert_from(self, context: Any, other: Any) -> Any:
+        plain = types.Number if self == NUMBERS else types.Boolean
+        return Conversion.safe if isinstance(other, plain) else None
+
+
+NUMBERS, FLAGS = _Vector("LaneNumbers"), _Vector("LaneFlags")
+
+
+@register_model(_Vector)
+class _Model(models.PrimitiveModel):
+    """In arrays a vector sits in a packed record, so that it may lie at any address."""
+
+    def __init__(self, manager: Any, kind: _Vector) -> None:
+        held = _DOUBLES if kind == NUMBERS else ir.VectorType(ir.IntType(1), LANES)
+        super().__init__(manager, kind, held)
+
+    def get_data_type(self) -> Any:
+        return ir.LiteralStructType([self.be_type], packed=True)
+
+    def as_data(self, builder: Any, value: Any) -> Any:
+        return builder.insert_value(self.get_data_type()(ir.Undefined), value, 0)
+
+    def from_data(self, builder: Any, value: Any) -> Any:
+        return builder.extract_value(value, 0)
+
+
+@lower_cast(types.Number, _Vector)
+@lower_cast(types.Boolean, _Vector)
+def _broadcast(context: Any, builder: Any, source: Any, kind: _Vector, value: Any) -> Any:
+    if kind == NUMBERS:
+        value = context.cast(builder, value, source, types.float64)
+    index = ir.IntType(32)
+    first = builder.insert_element(context.get_value_type(kind)(ir.Undefined), value, index(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(index, LANES)(None))
+
+
+def _operator(names: str, signature: Any, emit: Callable[..., Any]) -> None:
+    """Compile these operators, where they meet a vector, as `emit(builder, *operands)`."""
+
+    def typed(*operands: Any) -> Any:
+        return signature if any(isinstance(kind, _Vector) for kind in operands) else None
+
+    typer = (lambda a: typed(a)) if len(signature.args) == 1 else (lambda a, b: typed(a, b))
+    for name in names.split():
+        type_callable(getattr(operator, name))(lambda _: typer)
+        lower_builtin(getattr(operator, name), *signature.args)(_lowering(emit))
+
+
+def _lowering(emit: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda context, builder, signature, operands: emit(builder, *operands)
+
+
+def _arithmetic(instruction: str) -> Callable[..., Any]:
+    return lambda builder, a, b: getattr(builder, instruction)(a, b, flags=["contract"])
+
+
+def _comparison(symbol: str) -> Callable[..., Any]:
+    return lambda builder, a, b: builder.fcmp_ordered(symbol, a, b)
+
+
+for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
+    _operator(f"{_name} i{_name}", NUMBERS(NUMBERS, NUMBERS), _arithmetic(_instruction))
+for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}.items():
+    _operator(_name, FLAGS(NUMBERS, NUMBERS), _comparison(_symbol))
+_operator("neg", NUMBERS(NUMBERS), ir.IRBuilder.fneg)
+_operator("and_ iand", FLAGS(FLAGS, FLAGS), ir.IRBuilder.and_)
+_operator("or_ ior", FLAGS(FLAGS, FLAGS), ir.IRBuilder.or_)
+_operator("invert", FLAGS(FLAGS), ir.IRBuilder.not_)
+
+
+@intrinsic
+def where(typing: Any, flags: Any, chosen: Any, other: Any) -> Any:
+    return NUMBERS(FLAGS, NUMBERS, NUMBERS), _lowering(ir.IRBuilder.select)
+
+
+@intrinsic
+def any_lane(typing: Any, flags: Any) -> Any:
+    def emit(builder: Any, value: Any) -> Any:
+        return cgutils.is_not_null(builder, builder.bitcast(value, ir.IntType(LANES)))
+
+    return types.boolean(FLAGS), _lowering(emit)
+
+
+@intrinsic
+def _as_exponent(typing: Any, rounded: Any) -> Any:
+    def emit(builder: Any, value: Any) -> Any:
+        bits = builder.shl(builder.bitcast(value, _WORDS), _WORDS(_MANTISSA_BITS))
+        return builder.bitcast(bits, _DOUBLES)
+
+    return NUMBERS(NUMBERS), _lowering(emit)
+
+
+@intrinsic
+def _split_twos(typing: Any, number: Any) -> Any:
+    """A number as a whole power of 2 and a factor between the square roots of 1/2 and 2."""
+
+    def emit(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        bits, shift = builder.bitcast(operands[0], _WORDS), _WORDS(_MANTISSA_BITS)
+        twos = builder.ashr(builder.sub(bits, _WORDS(_ROOT_HALF_BITS)), shift)
+        factor = builder.bitcast(builder.sub(bits, builder.shl(twos, shift)), _DOUBLES)
+        power = builder.sitofp(builder.trunc(twos, ir.VectorType(ir.IntType(32), LANES)), _DOUBLES)
+        return context.make_tuple(builder, signature.return_type, [power, factor])
+
+    return types.UniTuple(NUMBERS, 2)(NUMBERS), emit
+
+
+@inline_kernel
+def exp(x: Lanes) -> Lanes:
+    """Accurate to 13 digits. It is infinite above 650, and stays at its value at -650 below."""
+    bounded = where(x > -_LARGEST_POWER, x, -_LARGEST_POWER)
+    rounded = bounded * (1 / _LOG_2) + _ROUNDER
+    r = bounded - (rounded - _ROUNDER) * _LOG_2
+    high = 1 / 5040 + r * (1 / 40320 + r * (1 / 362880 + r * (1 / 3628800 + r * (1 / 39916800))))
+    middle = 1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720 + r * high)))
+    value = (1 + r * (1 + r * (1 / 2 + r * middle))) * _as_exponent(rounded)
+    return where(x <= _LARGEST_POWER, value, np.inf)
+
+
+@inline_kernel
+def log(x: Lanes) -> Lanes:
+    """Accurate to 14 decimals, for a finite positive number."""
+    twos, factor = _split_twos(x)
+    s = (factor - 1) / (factor + 1)
+    u = s * s
+    high = 2 / 9 + u * (2 / 11 + u * (2 / 13 + u * (2 / 15 + u * (2 / 17))))
+    return twos * _LOG_2 + s * (2 + u * (2 / 3 + u * (2 / 5 + u * (2 / 7 + u * high))))
+
+
+@inline_kernel
+def size(x: Lanes) -> Lanes:
+    return where(x < 0, -x, x)
+
+
+def workspace(*shape: int) -> Floats:
+    """Zeros with a last axis of lanes, placed so that no vector straddles a line of the cache."""
+    count = math.prod(shape) * LANES
+    spare = np.zeros(count + _LINE_BYTES // 8)
+    start = -spare.ctypes.data % _LINE_BYTES // 8
+    return spare[start : start + count].reshape(*shape, LANES)
+
+
+@intrinsic
+def by_lane(typing: Any, array: Any) -> Any:
+    """A contiguous array's last axis as vectors. The array must outlive this view of it."""
+    view = types.Array(NUMBERS, array.ndim - 1, "C")
+
+    def emit(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        whole = context.make_array(array)(context, builder, operands[0])
+        result = context.make_array(view)(context, builder)
+        context.populate_array(
+            result,
+            data=builder.bitcast(whole.data, result.data.type),
+            shape=cgutils.unpack_tuple(builder, whole.shape)[:-1],
+            strides=cgutils.unpack_tuple(builder, whole.strides)[:-1],
+            itemsize=8 * LANES,
+            meminfo=None,
+        )
+        return result._getvalue()
+
+    return view(array), emit

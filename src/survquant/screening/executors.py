@@ -1,0 +1,75 @@
+"""Where chunks run: on this machine's threads, or on the workers of a Dask cluster."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from survquant.errors import InputError, import_extra
+from survquant.inference.parallel import parallel_map
+
+Answer = TypeVar("Answer")
+
+PATIENCE_SECONDS = 30.0
+
+
+def run_tasks(tasks: Iterable[Callable[[], Answer]], executor: Any = None) -> Iterator[Answer]:
+    """Call each task, yielding the answers in order and taking only a few tasks ahead."""
+    if executor is None:
+        return parallel_map(_call, tasks)
+    if not (hasattr(executor, "submit") and hasattr(executor, "nthreads")):
+        raise InputError(
+            f"executor must be a Dask client, not {type(executor).__name__}. "
+            "Leave it out to use this machine's threads."
+        )
+    return _on_cluster(tasks, executor)
+
+
+@contextmanager
+def connect(address: str) -> Iterator[Any]:
+    """A client of the Dask scheduler at this address, closed on leaving."""
+    distributed = import_extra("distributed", "dask")
+    try:
+        client = distributed.Client(address, timeout=PATIENCE_SECONDS / 3, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"No Dask scheduler answers at {address!r}. Give the address that `dask scheduler` "
+            "printed, such as tcp://127.0.0.1:8786."
+        ) from error
+    with client:
+        yield client
+
+
+def _call(task: Callable[[], Answer]) -> Answer:
+    return task()
+
+
+def _on_cluster(tasks: Iterable[Callable[[], Answer]], client: Any) -> Iterator[Answer]:
+    """Each task carries all that it needs, so Dask can run a lost one again on any worker."""
+    ahead = 2 * sum(client.nthreads().values()) + 2
+    pending: deque[Any] = deque()
+    try:
+        for task in tasks:
+            pending.append(client.submit(_call, task, pure=False))
+            if len(pending) > ahead:
+                yield _wait_for(pending.popleft(), client)
+                ahead = 2 * sum(client.nthreads().values()) + 2
+        while pending:
+            yield _wait_for(pending.popleft(), client)
+    finally:
+        for future in pending:
+            future.release()
+
+
+def _wait_for(future: Any, client: Any) -> Any:
+    """A task's answer. Dask itself would wait for ever on a cluster without workers."""
+    deserted = False
+    while True:
+        try:
+            return future.result(timeout=PATIENCE_SECONDS)
+        except TimeoutError:
+            if future.status == "error":
+                raise
+        was_deserted, deserted = deserted, not client.nthreads()
+        if was_deserted and deserted:
+            raise InputError("The Dask cluster has no workers. Start some with `dask worker`.")

@@ -1,0 +1,231 @@
+"""Cox and weighted Cox regression on each feature."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from survquant.arrays import Floats, Ints
+from survquant.data.cohort import Cohort, Needs
+from survquant.errors import check_choice
+from survquant.kernels.screen import newton
+from survquant.kernels.screen.block import RiskSets
+from survquant.kernels.screen.chunk import Fits, differentiate_features, fit_features
+from survquant.screening.discovery import chi_square_tail
+from survquant.screening.method import Ranking, Scores, Status, Values
+from survquant.screening.risk_sets import PooledCurves, arrange
+
+NEEDS = Needs("A Cox screen", ("right", "entry"), "baseline", ("strata", "offset"))
+UNITS = {"unit": "unit", "sd": "SD", "iqr": "interquartile range"}
+
+_FORMULAS = {
+    "ahr": lambda n, s, g: s / g,
+    "are": lambda n, s, g: 1 / g,
+    "prentice": lambda n, s, g: s,
+    "breslow": lambda n, s, g: n,
+    "tarone-ware": lambda n, s, g: np.sqrt(n),
+}
+_ENDINGS = {
+    newton.RUNNING: Status.NOT_CONVERGED,
+    newton.CONVERGED: Status.OK,
+    newton.FLAT: Status.CONSTANT,
+    newton.COLLINEAR: Status.COLLINEAR,
+    newton.INFINITE: Status.INFINITE,
+}
+_STATUS_BY_ENDING = np.array([_ENDINGS[ending] for ending in range(len(_ENDINGS))], np.int8)
+_RIDGE = 1e-12
+
+
+def prepare(
+    cohort: Cohort,
+    *,
+    per: str = "unit",
+    ph_test: bool = False,
+    weighting: str | None = None,
+    compare: bool = False,
+) -> "HazardScreen":
+    """Arrange the cohort and fit its covariates. Without a `weighting`, this is ordinary Cox."""
+    check_choice("per", per, UNITS)
+    if weighting is not None:
+        check_choice("weighting", weighting, _FORMULAS)
+    sets = arrange(cohort, efron=weighting is None)
+    method = HazardScreen(
+        sets=sets,
+        curves=PooledCurves.of(cohort, sets),
+        time=cohort.outcome.time[sets.order],
+        sampled=cohort.sampled,
+        start=np.zeros(cohort.x.shape[1] + 2),
+        per=per,
+        ph_test=ph_test,
+        weighting=weighting,
+        ordinary=prepare(cohort, per=per) if compare else None,
+    )
+    if not cohort.x.shape[1]:
+        return method
+    return replace(method, start=method.fit(np.zeros((1, len(sets.order)))).beta[:, 0])
+
+
+@dataclass(frozen=True, eq=False)
+class HazardScreen:
+    """A full fit of the covariates and one feature, on the samples that have the feature.
+
+    Attributes:
+        time: In the order of `sets`.
+        start: The coefficients of the covariates alone, by term.
+        ordinary: The Cox screen to compare with.
+    """
+
+    sets: RiskSets
+    curves: PooledCurves
+    time: Floats
+    sampled: bool
+    start: Floats
+    per: str
+    ph_test: bool
+    weighting: str | None
+    ordinary: "HazardScreen | None"
+    taus: tuple[float, ...] = ()
+    ranked_by: Ranking = "p_value"
+
+    def notes(self) -> list[str]:
+        kind = "log hazard ratios"
+        if self.weighting is not None:
+            kind += f" with {self.weighting!r} weights"
+        errors = ", with robust standard errors" if self._robust else ""
+        scaled = ", scaled for the weights" if self._robust else ""
+        return [
+            f"Estimates are {kind} per {UNITS[self.per]}{errors}. The statistic and p-value are "
+            f"the likelihood ratio's{scaled}."
+        ]
+
+    @property
+    def _robust(self) -> bool:
+        return self.sampled or self.weighting is not None
+
+    def fit(self, values: Values, *, influence: bool = False) -> Fits:
+        weights = self._risk_set_weights(values)
+        return fit_features(self.sets, values, weights, self.start, self._robust, influence)
+
+    def __call__(self, values: Values) -> Scores:
+        fits = self.fit(values, influence=self.ordinary is not None)
+        with np.errstate(all="ignore"):  # each such NaN has a status
+            status = _status(fits)
+            tested = (status == Status.OK) | (status == Status.INFINITE)
+            # This puts the weights on the scale at which the information is the score's variance.
+            scale = fits.mass / fits.mass_squares
+            variance = fits.robust_variance if self._robust else 1 / (scale * fits.information)
+            if self.sampled:
+                scale = np.minimum(scale, 1 / (variance * fits.information))
+            statistic = np.where(tested, np.maximum(scale * fits.ratio, 0), np.nan)
+            unit = self._unit(values, fits)
+            status[(status == Status.OK) & (unit == 0)] = Status.NO_SPREAD
+            unit = np.where(unit > 0, unit, np.nan)
+            columns = {
+                "estimate": _estimate(fits, status, unit),
+                "std_error": np.where(status == Status.OK, np.sqrt(variance) * unit, np.nan),
+                "statistic": statistic,
+                "p_value": chi_square_tail(statistic),
+                "n": np.rint(fits.n).astype(np.int64),
+                "status": status,
+            }
+            extra = self._further_columns(values, fits, unit)
+        return Scores(
+            **{name: column[:, None] for name, column in columns.items()},
+            extra={name: column[:, None] for name, column in extra.items()},
+        )
+
+    def _risk_set_weights(self, values: Values) -> Floats:
+        """By group and feature, or in one column if all features have the same."""
+        if self.weighting is None:
+            return np.ones((len(self.sets.dying), 1))
+        present, columns = _subsets(values)
+        with np.errstate(all="ignore"):
+            weights = _FORMULAS[self.weighting](*self.curves.before_groups(present))
+            weights[~np.isfinite(weights)] = 0  # after the last of a feature's samples
+            weights /= np.maximum(weights.mean(axis=0), np.finfo(float).tiny)
+        return weights[:, columns]
+
+    def _unit(self, values: Values, fits: Fits) -> Floats:
+        """The unit of the estimates, as a share of each feature's range."""
+        if self.per == "sd":
+            return np.sqrt(fits.squares / (fits.n - 1))
+        if self.per == "iqr":
+            counts = np.empty(len(self.time))
+            counts[self.sets.order] = self.sets.copies
+            return _interquartile_range(values, counts, fits.n) / fits.span
+        return 1 / fits.span
+
+    def _further_columns(self, values: Values, fits: Fits, unit: Floats) -> dict[str, Floats]:
+        if self.ph_test:
+            return {"ph_p_value": chi_square_tail(self._ph_statistic(values, fits))}
+        if self.ordinary is None:
+            return {}
+        cox = self.ordinary.fit(values, influence=True)
+        return {
+            "cox_estimate": _estimate(cox, _status(cox), unit),
+            "dfbeta_slope": self._influence_slope(values, fits) * unit,
+            "cox_dfbeta_slope": self._influence_slope(values, cox) * unit,
+        }
+
+    def _influence_slope(self, values: Values, fits: Fits) -> Floats:
+        """The least-squares slope of each patient's |dfbeta| on the time of follow-up."""
+        copies = self.sets.copies[:, None]
+        counts = ~np.isnan(values.T)[self.sets.order] * copies
+        time = self.time[:, None] - np.einsum("r,rf->f", self.time, counts) / fits.n
+        moment = np.einsum("rf,rf->f", time, np.abs(fits.influence))
+        slope = moment / np.einsum("rf,rf,rf->f", time, time, counts)
+        return np.where(_status(fits) == Status.OK, slope, np.nan)
+
+    def _ph_statistic(self, values: Values, fits: Fits) -> Floats:
+        """The score test for adding the feature times the Kaplan-Meier transform of time."""
+        present, columns = _subsets(values)
+        transform = 1 - self.curves.before_groups(present)[1][:, columns]
+        plain, once, twice = (
+            differentiate_features(self.sets, values, transform**power, fits.beta)
+            for power in range(3)
+        )
+        solved = _status(fits) == Status.OK
+        information, cross = plain[1:, 1:, solved].T, once[-1, 1:, solved]
+        information = information + np.triu(information, 1).swapaxes(1, 2)
+        information += _RIDGE * len(self.time) * np.eye(len(self.start) - 1)
+        explained = np.einsum(
+            "ft,ft->f", cross, np.linalg.solve(information, cross[..., None])[..., 0]
+        )
+        variance = twice[-1, -1, solved] - explained
+        variance[variance <= 1e-7 * twice[-1, -1, solved]] = np.nan
+        statistic = np.full(len(solved), np.nan)
+        statistic[solved] = once[-1, 0, solved] ** 2 / variance
+        return statistic * fits.mass / fits.mass_squares
+
+
+def _subsets(values: Values) -> tuple[np.ndarray, Ints]:
+    """Rows by subsets of samples, all of them first, and each feature's subset unless all share."""
+    missing = np.isnan(values)
+    gappy = missing.any(axis=1)
+    present = np.column_stack([np.ones(values.shape[1], bool), ~missing[gappy].T])
+    return present, np.cumsum(gappy) * gappy if gappy.any() else np.zeros(1, np.int64)
+
+
+def _status(fits: Fits) -> np.ndarray:
+    status = _STATUS_BY_ENDING[fits.ending.astype(np.intp)]
+    status[fits.mass == 0] = Status.NO_EVENTS
+    status[~np.isfinite(fits.span)] = Status.NOT_FINITE
+    status[fits.n < 2] = Status.MISSING
+    return status
+
+
+def _estimate(fits: Fits, status: np.ndarray, unit: Floats) -> Floats:
+    infinite = np.where(status == Status.INFINITE, fits.beta[-1] * np.inf, np.nan)
+    return np.where(status == Status.OK, fits.beta[-1] * unit, infinite)
+
+
+def _interquartile_range(values: Values, counts: Floats, n: Floats) -> Floats:
+    """With quartiles interpolated as NumPy's and R's are, in rows repeated `counts` times."""
+    ordered = np.sort(values, axis=1).astype(np.float64, copy=False)
+    places = np.outer(n - 1, [0.25, 0.75])
+    around = np.hstack([np.floor(places), np.ceil(places)])
+    if (counts != 1).any():
+        passed = np.cumsum(counts[np.argsort(values, axis=1)], axis=1)
+        around = (passed[:, None, :] <= around[:, :, None]).sum(axis=2)
+    found = np.take_along_axis(ordered, around.astype(np.intp).clip(0, len(counts) - 1), axis=1)
+    quartiles = found[:, :2] + places % 1 * (found[:, 2:] - found[:, :2])
+    return quartiles[:, 1] - quartiles[:, 0]

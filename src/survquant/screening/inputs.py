@@ -1,0 +1,166 @@
+"""A cohort matched to its features, kept so that they can be read again."""
+
+import importlib
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from types import ModuleType
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from survquant.arrays import Floats, Ints
+from survquant.data.cohort import Cohort, read_cohort
+from survquant.data.columns import Frame, as_frame, series
+from survquant.data.features import FeatureSource, Loader, SampleMatch, open_features
+from survquant.data.formula import parse_formula
+from survquant.errors import InputError
+from survquant.inference.parallel import with_progress
+from survquant.screening.executors import run_tasks
+from survquant.screening.method import Method, Values
+
+Answer = TypeVar("Answer")
+
+# Each of these modules has NEEDS and prepare(cohort, **options), and is imported when first used.
+MODULES = {
+    "cox": "hazards",
+    "weighted-cox": "hazards",
+    "quantile-adaptive": "adaptive",
+    "quantile-score": "score",
+}
+_MOST_PICKLED_VALUES = 1_000_000
+_CHANGED = "The features are not those that were screened. Run the screen again."
+
+
+@dataclass(frozen=True, eq=False)
+class ScreenInputs:
+    """All that a screen starts from. A large frame of features is left out of its pickle.
+
+    Attributes:
+        options: The keywords of the method's `prepare`.
+        weights: The keyword that names the case weights, if there are any.
+        data: The columns in use, for the matched and complete rows, in the chunks' order.
+        match: Which samples were matched, before incomplete rows were dropped.
+        held: How many of the features' values are in memory, and not in a file.
+        names: The features' names, once a pass has read them.
+    """
+
+    formula: str
+    method: str
+    options: Mapping[str, Any]
+    weights: Mapping[str, str]
+    id: str
+    keep: Collection[str] | None
+    data: pd.DataFrame
+    cohort: Cohort
+    match: SampleMatch
+    source: FeatureSource | None
+    held: int
+    executor: Any = None
+    names: pa.Array | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        source = self.source if self.held <= _MOST_PICKLED_VALUES else None
+        return vars(self) | {"source": source, "executor": None}
+
+    def cohort_of(self, rows: Ints) -> Cohort:
+        """The cohort of these positions in `data`."""
+        return _read_cohort(self.formula, self.data.iloc[rows], self.method, self.weights)
+
+    def prepare(self, rows: Ints | None = None) -> Method:
+        """The method for the whole cohort, or for some rows, to be called on `values[:, rows]`."""
+        cohort = self.cohort if rows is None else self.cohort_of(rows)
+        return _module(self.method).prepare(cohort, **self.options)
+
+    def reopened(self, features: Any, executor: Any) -> "ScreenInputs":
+        """These inputs for a further pass, with the features given again unless None."""
+        if features is None:
+            return replace(self, executor=executor)
+        source = open_features(features, self.data[self.id], keep=self.keep)
+        if len(source.match.rows) < len(self.data):
+            raise InputError(_CHANGED)
+        return replace(self, source=source, executor=executor)
+
+    def scan(
+        self, function: Callable[[Values], Answer], label: str
+    ) -> Iterator[tuple[pa.Array, Answer]]:
+        """Read the features once, yielding each chunk's names and the function of its values."""
+        return self._pass(function, label, self.executor)
+
+    def fetch(self, positions: Ints) -> tuple[list[str], Floats]:
+        """The names and values of the features at these positions."""
+        found, values, seen = [""] * len(positions), np.empty((len(positions), len(self.data))), 0
+        for names, chunk in self._pass(np.asarray, "Reading features", None):
+            for at in np.flatnonzero((positions >= seen) & (positions < seen + len(names))):
+                place = int(positions[at] - seen)
+                found[at], values[at] = names[place].as_py(), chunk[place]
+            seen += len(names)
+            if seen > positions.max(initial=-1):
+                break
+        return found, values
+
+    def _pass(
+        self, function: Callable[[Values], Answer], label: str, executor: Any
+    ) -> Iterator[tuple[pa.Array, Answer]]:
+        if self.source is None:
+            raise InputError(
+                "A saved result does not hold a large frame of features. Give it again: features=."
+            )
+        tasks = (partial(_apply, function, load) for load in self.source.chunks())
+        total = self.source.n_features if self.names is None else len(self.names)
+        seen = 0
+        for names, answer in with_progress(run_tasks(tasks, executor), label, total):
+            if self.names is not None and not names.equals(self.names.slice(seen, len(names))):
+                raise InputError(_CHANGED)
+            seen += len(names)
+            if len(names):
+                yield names, answer
+        if self.names is not None and seen != len(self.names):
+            raise InputError(_CHANGED)
+
+
+def read_inputs(
+    formula: str,
+    data: Frame,
+    features: Any,
+    *,
+    id: str,
+    method: str,
+    options: Mapping[str, Any],
+    weights: Mapping[str, str],
+    keep: Collection[str] | None,
+) -> ScreenInputs:
+    """Match the samples by ID, then drop the patients whose clinical values are incomplete."""
+    frame = as_frame(data)
+    if isinstance(features, pd.DataFrame):
+        features = features.copy(deep=False)  # later edits to the caller's frame stay out
+    source = open_features(features, series(frame, id), keep=keep)
+    match = source.match
+    cohort = _read_cohort(formula, frame.iloc[match.rows], method, weights)
+    complete = replace(match, rows=match.rows[cohort.rows], samples=match.samples[cohort.rows])
+    parsed = parse_formula(formula)
+    outcome = () if parsed.outcome is None else parsed.outcome.columns
+    used = frame.columns.isin([id, *outcome, *parsed.columns, *weights.values()])
+    return ScreenInputs(
+        *(formula, method, options, weights, id, keep),
+        data=frame.iloc[complete.rows, used],
+        cohort=cohort,
+        match=match,
+        source=replace(source, match=complete),
+        held=int(np.prod(getattr(features, "shape", 0))),
+    )
+
+
+def _module(method: str) -> ModuleType:
+    return importlib.import_module(f"survquant.screening.{MODULES[method]}")
+
+
+def _read_cohort(formula: str, data: Frame, method: str, weights: Mapping[str, Any]) -> Cohort:
+    return read_cohort(formula, data, _module(method).NEEDS, **weights)
+
+
+def _apply(function: Callable[[Values], Any], load: Loader) -> tuple[pa.Array, Any]:
+    names, values = load()
+    return names, function(values) if len(names) else None

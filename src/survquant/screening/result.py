@@ -1,0 +1,267 @@
+"""What a screen found."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from survquant.arrays import Ints
+from survquant.data.arguments import read_count
+from survquant.data.features import SampleMatch
+from survquant.errors import InputError, check_choice, listing
+from survquant.inference.display import format_number, printable
+from survquant.inference.result import Result
+from survquant.screening.discovery import inflation_factor
+from survquant.screening.inputs import ScreenInputs
+from survquant.screening.method import Ranking, Status, strongest
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_TITLES = {
+    "cox": "Cox screen",
+    "weighted-cox": "Weighted Cox screen",
+    "quantile-adaptive": "Quantile-adaptive screen",
+    "quantile-score": "Quantile score screen",
+}
+_DISCOVERY_RATE = 0.05
+_MOST_RANKED = 10**9
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class ScreenResult(Result):
+    """A test of every feature, at each percentile where the method has them.
+
+    Attributes:
+        column_taus: The percentile of each row of `values`. NaN marks the test across them.
+        values: The table's numbers by name, each with a row for each test of all features.
+        places: The annotation of each feature, if one was given.
+    """
+
+    inputs: ScreenInputs
+    column_taus: tuple[float, ...]
+    ranked_by: Ranking
+    values: Mapping[str, np.ndarray]
+    places: pd.DataFrame | None
+    remarks: tuple[str, ...]
+
+    @property
+    def title(self) -> str:
+        return f"{_TITLES[self.inputs.method]} of {self.n_features:,} features"
+
+    @property
+    def n_features(self) -> int:
+        return self.values["p_value"].shape[1]
+
+    @property
+    def taus(self) -> tuple[float, ...]:
+        """The percentiles. A hazard method has none."""
+        return tuple(tau for tau in self.column_taus if not np.isnan(tau))
+
+    @property
+    def match(self) -> SampleMatch:
+        """How the samples of the features were paired with the patients."""
+        return self.inputs.match
+
+    def table(self) -> pd.DataFrame:
+        """One row for each feature, in the matrix's order, for each tau in turn.
+
+        The score test's rows across percentiles come last, with NaN for `tau`.
+        """
+        return self._rows(None)
+
+    def top(self, k: int = 10) -> pd.DataFrame:
+        """The rows of the best `k` features for each tau, with their `rank`."""
+        best = self._best(k)
+        table = self._rows(np.concatenate([at * self.n_features + b for at, b in enumerate(best)]))
+        ranks = np.concatenate([np.arange(1, len(chosen) + 1) for chosen in best])
+        table.insert(1 if self.column_taus else 0, "rank", ranks)
+        return table
+
+    def overlap(self, k: int = 10) -> pd.DataFrame:
+        """Which of each tau's best `k` features are `shared` with another tau.
+
+        A column `rank_<tau>` holds the feature's rank there, and is missing outside the best `k`.
+        """
+        if len(self.taus) < 2:
+            raise InputError("An overlap needs a quantile method with two or more taus.")
+        columns = {
+            f"rank_{tau:g}": pd.Series(np.arange(1, len(best) + 1), index=best, dtype="Int64")
+            for tau, best in zip(self.taus, self._best(k), strict=False)
+        }
+        ranks = pd.DataFrame(columns)
+        counts = ranks.notna().sum(axis=1).to_numpy()
+        order = np.lexsort((ranks.min(axis=1).to_numpy(np.int64), -counts))
+        table = ranks.assign(shared=counts > 1).iloc[order]
+        table.insert(0, "feature", self._names(table.index.to_numpy(np.int64)).array)
+        return table.reset_index(drop=True)
+
+    def inflation(self, tau: float | None = None) -> float:
+        """The genomic inflation factor, which is near 1 if most features have no effect.
+
+        Args:
+            tau: The percentile, where there are several. The score test defaults to all of them.
+        """
+        if tau is None and len(self.taus) == len(self.column_taus) > 1:
+            raise InputError(f"Give tau: one of {listing(self.taus, quote=False)}.")
+        return inflation_factor(self.values["p_value"][self._columns(tau)[-1]])
+
+    def unmatched(self) -> pd.DataFrame:
+        """Every `id` that only one side has, and whether it `lacks` features or an outcome."""
+        sides = {"features": self.match.without_features, "outcome": self.match.without_outcome}
+        rows = [(label, lacks) for lacks, labels in sides.items() for label in labels]
+        return pd.DataFrame(rows, columns=["id", "lacks"])
+
+    def joint_model(
+        self,
+        k: int = 5,
+        *,
+        splits: int = 50,
+        seed: int = 0,
+        features: Any = None,
+        executor: Any = None,
+    ) -> Result:
+        """Fit the covariates with each tau's best features, allowing for how these were chosen.
+
+        Args:
+            k: How many features enter the model.
+            splits: How many times the patients are split, to screen on half and test on the rest.
+            seed: For the splits.
+            features: The features again, if the file has moved or a large frame was not pickled.
+            executor: A Dask client for the further pass over the features.
+        """
+        from survquant.screening.joint import joint_model
+
+        top = dict(zip(self.taus or [None], self._best(k), strict=False))
+        inputs = self.inputs.reopened(features, executor)
+        return joint_model(inputs, top, k=k, splits=splits, seed=seed)
+
+    @property
+    def plot_kinds(self) -> tuple[str, ...]:
+        """The plots that this screen has."""
+        return tuple(kind for kind, lack in self._plot_needs().items() if not lack)
+
+    def plot(self, kind: str | None = None, *, tau: float | None = None, k: int = 10) -> "Figure":
+        """Draw the screen, with a panel for each tau.
+
+        Args:
+            kind: "volcano", "qq", "manhattan", "overlap" or "comparison". By default, the first
+                of `plot_kinds`.
+            tau: Draw only this percentile.
+            k: How many of each tau's best features an overlap counts.
+        """
+        from survquant.plots import screening as plots
+
+        needs = self._plot_needs()
+        kind = kind or (*self.plot_kinds, "qq")[0]
+        check_choice("kind", kind, needs)
+        if needs[kind]:
+            raise InputError(f"The {kind} plot needs {needs[kind]}.")
+        if kind == "overlap":
+            return plots.overlap(self.overlap(k), k)
+        table, size = self.table(), self.n_features
+        panels = {self._label(at): table[at * size : (at + 1) * size] for at in self._columns(tau)}
+        per = {"sd": "SD", "iqr": "interquartile range"}.get(
+            self.inputs.options.get("per", ""), "unit"
+        )
+        effect = "Estimate" if self.column_taus else f"Log hazard ratio per {per}"
+        if kind == "comparison":
+            return plots.comparison(table, effect)
+        if kind == "volcano":
+            return plots.volcano(panels, effect, _DISCOVERY_RATE)
+        if kind == "manhattan":
+            return plots.manhattan(panels, _DISCOVERY_RATE)
+        return plots.qq(
+            {
+                f"{self._label(at)}": table
+                for at, table in zip(self._columns(tau), panels.values(), strict=True)
+            }
+        )
+
+    def notes(self) -> list[str]:
+        lines = [*self.remarks, *self.match.notes()]
+        for at, status in enumerate(self.values["status"]):
+            where = f"{self._label(at)}: " if self.column_taus else ""
+            lines += [f"{where}{sentence}" for sentence in self._findings(at)]
+            counts = np.bincount(status, minlength=len(Status))
+            lines += [
+                f"{where}{counts[code]:,} with status {code.label!r}: {code.meaning}."
+                for code in Status
+                if code and counts[code]
+            ]
+        return lines
+
+    def summary_table(self) -> pd.DataFrame:
+        return self.top(10 if len(self.column_taus) < 2 else 5).dropna(axis=1, how="all")
+
+    def _summary(self) -> tuple[list[str], pd.DataFrame, list[str]]:
+        """IDs are shown to whoever runs the screen, and stay out of `notes`, which reports use."""
+        heading, table, notes = super()._summary()
+        for lacks, rows in self.unmatched().groupby("lacks", sort=False):
+            notes.append(printable(f"IDs with no {lacks}: {listing(rows['id'])}."))
+        return heading, table, notes
+
+    def _findings(self, column: int) -> list[str]:
+        p_values, rates = self.values["p_value"][column], self.values["q_value"][column]
+        tested = np.count_nonzero(~np.isnan(p_values))
+        found = np.count_nonzero(rates <= _DISCOVERY_RATE)
+        sentence = (
+            f"{found:,} of {tested:,} tested features pass a false-discovery rate of "
+            f"{_DISCOVERY_RATE:.0%}. The genomic inflation factor is "
+            f"{format_number(inflation_factor(p_values), 3)}."
+        )
+        return [sentence] if tested else []
+
+    def _plot_needs(self) -> dict[str, str]:
+        """What each kind of plot lacks, or nothing."""
+        untested = "p-values" if np.isnan(self.values["p_value"]).all() else ""
+        placed = self.places is not None and {"chromosome", "position"} <= set(self.places)
+        return {
+            "volcano": untested or ("estimates" if np.isnan(self.values["estimate"]).all() else ""),
+            "qq": untested,
+            "manhattan": untested or ("" if placed else "an annotation with positions"),
+            "overlap": "" if len(self.taus) > 1 else "a quantile method with two or more taus",
+            "comparison": "" if "cox_estimate" in self.values else "weighted-cox with compare=True",
+        }
+
+    def _label(self, column: int) -> str:
+        if not self.column_taus:
+            return ""
+        tau = self.column_taus[column]
+        return "Across taus" if np.isnan(tau) else f"τ = {tau:g}"
+
+    def _columns(self, tau: float | None) -> list[int]:
+        if tau is None:
+            return list(range(len(self.values["p_value"])))
+        if not self.taus:
+            raise InputError("A hazard screen has no percentiles. Leave tau out.")
+        check_choice("tau", tau, self.taus)
+        return [self.taus.index(tau)]
+
+    def _best(self, k: int) -> list[Ints]:
+        k = read_count("k", k, 1, _MOST_RANKED)
+        columns = zip(self.values["statistic"], self.values["p_value"], strict=True)
+        return [strongest(statistic, p, self.ranked_by, k) for statistic, p in columns]
+
+    def _names(self, features: Ints | None) -> pd.Series:
+        names: Any = self.inputs.names
+        return (names if features is None else names.take(features)).to_pandas()
+
+    def _rows(self, cells: Ints | None) -> pd.DataFrame:
+        """These rows of the table, or all of them."""
+        if cells is None and self.column_taus:
+            cells = np.arange(self.values["p_value"].size)
+        features = None if cells is None else cells % self.n_features
+        columns: dict[str, Any] = {"feature": self._names(features)}
+        if cells is not None and self.column_taus:
+            columns = {"tau": np.array(self.column_taus)[cells // self.n_features]} | columns
+        for name, array in self.values.items():
+            columns[name] = array.flatten() if cells is None else array.ravel()[cells]
+        labels = [code.label for code in Status]
+        columns["status"] = pd.Categorical.from_codes(columns["status"], labels, validate=False)
+        if self.places is not None:
+            places = self.places.copy() if features is None else self.places.take(features)
+            columns |= {name: column.array for name, column in places.items()}
+        return pd.DataFrame(columns, copy=False)

@@ -1,0 +1,188 @@
+"""One outcome against many features."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import ArrayLike
+
+from survquant.data.arguments import read_count, read_taus
+from survquant.data.columns import Frame
+from survquant.data.features import read_annotation
+from survquant.data.samples import as_text
+from survquant.errors import InputError, check_choice, listing
+from survquant.screening.discovery import q_values
+from survquant.screening.inputs import MODULES, read_inputs
+from survquant.screening.method import Scores
+from survquant.screening.result import ScreenResult
+
+_TAUS = (0.2, 0.5)
+_MOST_TAUS = 20
+# Each method's options, with their defaults.
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "cox": {"per": "unit", "ph_test": False},
+    "weighted-cox": {"per": "unit", "weighting": "ahr", "compare": False},
+    "quantile-adaptive": {"taus": _TAUS, "variant": "ranks", "seed": 0},
+    "quantile-score": {"taus": _TAUS},
+}
+
+
+def screen(
+    formula: str,
+    data: Frame,
+    features: Any,
+    *,
+    id: str,
+    method: str = "cox",
+    taus: ArrayLike | None = None,
+    per: str | None = None,
+    ph_test: bool = False,
+    weighting: str | None = None,
+    compare: bool = False,
+    variant: str | None = None,
+    keep: Collection[str] | None = None,
+    genes: Collection[str] | None = None,
+    annotation: Any = None,
+    frequency_weights: str | None = None,
+    sampling_weights: str | None = None,
+    executor: Any = None,
+    seed: int = 0,
+) -> ScreenResult:
+    """Test each of many features against one outcome.
+
+    Args:
+        formula: The outcome and the covariates to adjust for, as in `Surv(time, event) ~ age`.
+        data: One row for each patient.
+        features: A frame with sample IDs on either axis, or the path of delimited text, a
+            Parquet file or a Zarr group.
+        id: The column of `data` that holds the sample IDs.
+        method: "cox", "weighted-cox", "quantile-adaptive" or "quantile-score".
+        taus: The percentiles for a quantile method. By default, 0.2 and 0.5.
+        per: Give log hazard ratios per "unit" (the default), "sd" or "iqr" of each feature.
+        ph_test: With "cox", also test each feature for proportional hazards.
+        weighting: The risk-set weights of "weighted-cox". By default, "ahr".
+        compare: With "weighted-cox", also give the ordinary Cox estimate, and the slope of
+            |dfbeta| against time under both models.
+        variant: "published" runs "quantile-adaptive" on raw values, and not on "ranks".
+        keep: Screen only these features, and those of `genes`.
+        genes: Screen only the features that `annotation` puts in these genes, and those of `keep`.
+        annotation: A frame or a file that gives each feature's gene, or its chromosome and
+            position. These join the table.
+        frequency_weights: A column that counts the patients whom each row stands for.
+        sampling_weights: A column of inverse sampling probabilities.
+        executor: A Dask client. By default, the work runs on this machine's threads.
+        seed: For the permutations of "quantile-adaptive".
+    """
+    check_choice("method", method, MODULES)
+    given = {"taus": taus, "per": per, "weighting": weighting, "variant": variant}
+    options = _read_options(method, given | {"ph_test": ph_test, "compare": compare}, seed)
+    weights = {"frequency_weights": frequency_weights, "sampling_weights": sampling_weights}
+    places = None if annotation is None else read_annotation(annotation)
+    wanted, unknown_genes = _choose_features(keep, genes, places)
+    inputs = read_inputs(
+        *(formula, data, features),
+        id=id,
+        method=method,
+        options=options,
+        weights={kind: column for kind, column in weights.items() if column is not None},
+        keep=wanted,
+    )
+    if not inputs.cohort.outcome.event.any():
+        raise InputError("None of the patients with features has an event. Check the event column.")
+    prepared = inputs.prepare()
+    chunks = list(replace(inputs, executor=executor).scan(prepared, "Screening"))
+    if not chunks:
+        asked = "" if wanted is None else f" named {listing(wanted)}. Check keep and genes"
+        raise InputError(f"The matrix has no features{asked}.")
+    names = pa.concat_arrays([names for names, _ in chunks])
+    return ScreenResult(
+        formula=formula,
+        sample=inputs.cohort.sample,
+        inputs=replace(inputs, names=names),
+        column_taus=tuple(prepared.taus),
+        ranked_by=prepared.ranked_by,
+        values=_join([scores for _, scores in chunks]),
+        places=None if places is None else _align(places, names),
+        remarks=(*prepared.notes(), *_not_found(wanted, unknown_genes, names)),
+    )
+
+
+def _read_options(method: str, given: dict[str, Any], seed: int) -> dict[str, Any]:
+    options = dict(_OPTIONS[method])
+    for name, value in given.items():
+        if value is None or value is False or (name == "per" and value == "unit"):
+            continue
+        if name not in options:
+            takers = [other for other, known in _OPTIONS.items() if name in known]
+            raise InputError(f"{name} does not apply to {method!r}, only to {listing(takers)}.")
+        options[name] = value
+    if "seed" in options:
+        options["seed"] = read_count("seed", seed, 0, 2**63)
+    if "taus" in options:
+        options["taus"] = read_taus(options["taus"])
+        if len(options["taus"]) > _MOST_TAUS:
+            raise InputError(f"A screen takes at most {_MOST_TAUS} taus.")
+    return options
+
+
+def _choose_features(
+    keep: Collection[str] | None, genes: Collection[str] | None, places: pd.DataFrame | None
+) -> tuple[list[str] | None, list[str]]:
+    """The names of the features to screen, or None for all, and the genes that have none."""
+    if genes is None:
+        return None if keep is None else _distinct(keep), []
+    if places is None or places["gene"].isna().all():
+        raise InputError("genes needs an annotation with a column of genes. Give annotation=.")
+    asked = {gene.upper(): gene for gene in _distinct(genes)}
+    members = places["gene"].dropna().str.upper().str.split(";").explode()
+    members = members[members.isin(list(asked))]
+    if not len(members):
+        raise InputError(f"The annotation has none of the genes {listing(asked.values())}.")
+    known = set(members)
+    wanted = [*([] if keep is None else _distinct(keep)), *places["feature"][members.index]]
+    return _distinct(wanted), [gene for key, gene in asked.items() if key not in known]
+
+
+def _distinct(names: Collection[str]) -> list[str]:
+    return as_text([names] if isinstance(names, str) else list(names)).unique().to_pylist()
+
+
+def _not_found(wanted: list[str] | None, genes: list[str], names: pa.Array) -> list[str]:
+    found = set() if wanted is None else set(names.to_pylist())
+    absent = {
+        "Genes that the annotation lacks": genes,
+        "Features asked for that the matrix lacks": [n for n in wanted or [] if n not in found],
+    }
+    return [f"{what}: {listing(which)}." for what, which in absent.items() if which]
+
+
+def _join(chunks: list[Scores]) -> dict[str, np.ndarray]:
+    """The table's numbers, each as an array of the method's columns by features."""
+
+    def joined(parts: list[np.ndarray]) -> np.ndarray:
+        return np.concatenate([part.T for part in parts], axis=1)
+
+    def field(name: str) -> np.ndarray:
+        return joined([getattr(chunk, name) for chunk in chunks])
+
+    values = {name: field(name) for name in ("estimate", "std_error", "statistic", "p_value")}
+    values["q_value"] = np.stack([q_values(column) for column in values["p_value"]])
+    values |= {"n": field("n"), "status": field("status")}
+    values |= {name: joined([chunk.extra[name] for chunk in chunks]) for name in chunks[0].extra}
+    for array in values.values():
+        array.flags.writeable = False
+    return values
+
+
+def _align(places: pd.DataFrame, names: pa.Array) -> pd.DataFrame:
+    """The annotation's filled columns, with one row for each feature of the screen."""
+    aligned = places.set_index("feature").reindex(names.to_pandas()).reset_index(drop=True)
+    if aligned.isna().all(axis=None):
+        raise InputError(
+            f"The annotation describes none of the features. They begin {listing(names[:3])}, and "
+            f"it begins {listing(places['feature'][:3])}."
+        )
+    return aligned.dropna(axis=1, how="all")
