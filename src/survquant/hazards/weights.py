@@ -1,0 +1,68 @@
+"""The weight that each weighting gives to the risk set at an event time."""
+
+import numpy as np
+
+from survquant.arrays import Bools, Floats
+from survquant.curves.events import event_table
+from survquant.errors import check_choice
+
+WEIGHTINGS = ("ahr", "are", "prentice", "breslow", "tarone-ware")
+NEED_CENSORING_CURVE = ("ahr", "are")
+
+
+def risk_set_weights(
+    weighting: str,
+    times: Floats,
+    time: Floats,
+    event: Bools,
+    *,
+    weights: Floats | None = None,
+    entry: Floats | None = None,
+    final: Bools | None = None,
+) -> Floats:
+    """The weights at some event times, from the rows of all strata together.
+
+    Args:
+        weighting: One of `WEIGHTINGS`.
+        times: The event times, in any order and with repeats if need be.
+        time: Each row's end.
+        event: Whether the row ends in an event.
+        weights: Case weights.
+        entry: Each row's start.
+        final: Which rows are a subject's last, if subjects have several.
+    """
+    check_choice("weighting", weighting, WEIGHTINGS)
+    if weighting == "are":
+        return 1 / censoring_curve(times, time, event, weights, final)
+    table = event_table(time, event, weights, entry)
+    if weighting in ("breslow", "tarone-ware"):
+        at_risk = table.lookup(table.at_risk, times)
+        return at_risk if weighting == "breslow" else np.sqrt(at_risk)
+    survival = table.survival_at(times, before=True)
+    if weighting == "prentice":
+        return survival
+    return survival / censoring_curve(times, time, event, weights, final)
+
+
+def censoring_curve(
+    times: Floats, time: Floats, event: Bools, weights: Floats | None, final: Bools | None = None
+) -> Floats:
+    """G(t−), the chance of still being followed just before each of the times."""
+    rows = slice(None) if final is None else final
+    table = event_table(time[rows], ~event[rows], None if weights is None else weights[rows])
+    return table.survival_at(times, before=True)
+
+
+def normalise(set_weights: Floats, events: Floats | float = 1.0) -> Floats:
+    """Scale weights so that they and their squares have the same sum over the events.
+
+    `events` counts the events that share each weight.
+    """
+    shares = set_weights / set_weights.max()
+    return shares * (np.sum(events * shares) / np.sum(events * shares**2))
+
+
+def truncate(set_weights: Floats, events: Floats, quantile: float) -> Floats:
+    """Cap weights at the smallest one that this share of the events do not exceed."""
+    cap = np.quantile(set_weights, quantile, weights=events, method="inverted_cdf")
+    return np.minimum(set_weights, cap)
