@@ -10,6 +10,7 @@ import zarr
 import survquant as sq
 from survquant.data.features import open_features, read_annotation
 from survquant.data.matrices import chunks, parquet, text
+from survquant.data.matrices import zarr as zarr_matrices
 
 SAMPLES = ["007", "7", "s3", "extra", "s5"]
 COHORT = ["s5", "absent", "007", "s3", "7"]
@@ -24,6 +25,8 @@ EITHER_WAY = pytest.mark.parametrize("frame", [TALL, TALL.T], ids=["tall", "wide
 def small_chunks(monkeypatch):
     monkeypatch.setattr(chunks.spans, "__defaults__", (50,))
     monkeypatch.setattr(text, "_BLOCK_BYTES", 100)
+    monkeypatch.setattr(text, "_BYTES_A_COLUMN", 1)
+    monkeypatch.setattr(zarr_matrices, "CHUNK_VALUES", 50)
     monkeypatch.setattr(parquet, "_GROUPED_VALUES", 50)
 
 

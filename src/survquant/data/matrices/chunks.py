@@ -11,6 +11,7 @@ Chunk = tuple[pa.Array, Floats]
 Loader = Callable[[], Chunk]
 
 CHUNK_VALUES = 1 << 19
+FEATURES_AT_ONCE = 32  # the screens fit this many side by side
 # A store's own blocks are read whole up to this size, 128 MB of doubles.
 MOST_VALUES = 1 << 24
 
@@ -26,7 +27,11 @@ class Matrix:
 
 def spans(n_features: int, n_samples: int, values: int = CHUNK_VALUES) -> Iterator[slice]:
     """Consecutive ranges of features that hold about so many values each."""
-    step = max(values // n_samples, 1)
+    return ranges(n_features, max(values // n_samples // FEATURES_AT_ONCE, 1) * FEATURES_AT_ONCE)
+
+
+def ranges(n_features: int, step: int) -> Iterator[slice]:
+    """Consecutive ranges of so many features each."""
     return (slice(at, min(at + step, n_features)) for at in range(0, n_features, step))
 
 

@@ -9,7 +9,15 @@ import pyarrow.parquet as pq
 
 from survquant.arrays import Floats, Ints
 from survquant.data.files.opening import reading
-from survquant.data.matrices.chunks import CHUNK_VALUES, MOST_VALUES, Chunk, Loader, Matrix, spans
+from survquant.data.matrices.chunks import (
+    CHUNK_VALUES,
+    FEATURES_AT_ONCE,
+    MOST_VALUES,
+    Chunk,
+    Loader,
+    Matrix,
+    spans,
+)
 from survquant.data.matrices.frames import numbers_of
 from survquant.data.samples import as_text, find_samples, share_known
 from survquant.errors import InputError
@@ -91,7 +99,7 @@ def _by_rows(path: Path, label: str, columns: list[str], samples: Ints) -> Itera
                 total += size
                 continue
             # A row group can only be read from its start, so one too large to hold is cut up here.
-            rows = max(CHUNK_VALUES // len(samples), 1)
+            rows = max(CHUNK_VALUES // len(samples), FEATURES_AT_ONCE)
             for batch in file.iter_batches(rows, [group], wanted):
                 yield partial(_load_table, pa.table(batch), wanted)
         if groups:

@@ -24,6 +24,7 @@ from survquant.data.samples import as_text, find_samples, share_known
 from survquant.errors import InputError
 
 _BLOCK_BYTES = 1 << 22
+_BYTES_A_COLUMN = 512  # so that a block of a very large cohort still holds dozens of features
 _HEAD_BYTES = 1 << 16
 _NOT_ASCII = bytes(range(128, 256))
 _MOST_LINES_AT_ONCE = 8
@@ -118,7 +119,7 @@ def _by_rows(text: _Text, labels: pa.Array, samples: Ints) -> Iterator[Loader]:
     samples = samples + text.label + 1
     with reading(text.path), _utf8_body(text) as stream:
         rest = b""
-        while fresh := stream.read(_BLOCK_BYTES):
+        while fresh := stream.read(max(_BLOCK_BYTES, _BYTES_A_COLUMN * text.width)):
             end = (fresh.rfind(b"\n") + 1) or (fresh.rfind(b"\r") + 1)
             if end:
                 block = b"".join([rest, memoryview(fresh)[:end]])

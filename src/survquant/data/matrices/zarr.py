@@ -11,7 +11,15 @@ import pyarrow as pa
 
 from survquant.arrays import Ints
 from survquant.data.files.opening import reading
-from survquant.data.matrices.chunks import CHUNK_VALUES, MOST_VALUES, Chunk, Loader, Matrix, spans
+from survquant.data.matrices.chunks import (
+    CHUNK_VALUES,
+    FEATURES_AT_ONCE,
+    MOST_VALUES,
+    Chunk,
+    Loader,
+    Matrix,
+    ranges,
+)
 from survquant.data.samples import as_text, find_samples
 from survquant.errors import InputError, import_extra
 
@@ -80,9 +88,9 @@ def _labels(array: Any, span: slice) -> pa.Array:
 
 def _slabs(store: _Store, n_features: int, stored: int, samples: Ints) -> Iterator[Loader]:
     """Slabs end where the store's own chunks do, so that none is decompressed twice."""
-    block = stored * len(samples)
-    values = min(max(CHUNK_VALUES // block, 1) * block, MOST_VALUES)
-    for span in spans(n_features, len(samples), values):
+    step = max(CHUNK_VALUES // len(samples), FEATURES_AT_ONCE)
+    aligned = -(-step // stored) * stored
+    for span in ranges(n_features, min(aligned, max(MOST_VALUES // len(samples), 1))):
         yield partial(_load_slab, store, span, samples)
 
 
