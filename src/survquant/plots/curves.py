@@ -23,6 +23,9 @@ from survquant.plots.style import (
 MOST_GROUPS = 28
 _RESOLUTION = 2_000
 _MOST_MARKS = 400
+_MOST_INSIDE = 6
+_MOST_LETTERS = 40
+_LETTER_INCHES = 0.07
 _ROW_INCHES = 0.19
 
 AtRisk = Callable[[Floats], Floats]
@@ -72,13 +75,18 @@ def plot_curves(
     if until is not None and not until > table["time"].min():
         raise InputError(f"until must be later than the start of the curves, not {until!r}.")
     parts = _split(table, panel) if panel else [("", table)]
-    figure, cells = _layout(len(parts), len(groups) if at_risk else 0)
+    label_inches = _LETTER_INCHES * max(len(literal(group, _MOST_LETTERS)) for group in groups)
+    margin = max(label_inches - 0.8, 0) * bool(at_risk) * min(len(parts), 2)
+    margin += (label_inches + 0.6) * (len(groups) > _MOST_INSIDE) * -(-len(groups) // 16)
+    figure, cells = _layout(len(parts), len(groups) if at_risk else 0, margin)
     for (name, part), (axes, below) in zip(parts, cells, strict=True):
         if log_log:
             _log_time(axes)
         for group, curve in _split(part, "group"):
             style = line_style(groups.index(group))
-            _draw(axes, _visible(curve, until, log_log), literal(group, 40), style, steps)
+            _draw(
+                axes, _visible(curve, until, log_log), literal(group, _MOST_LETTERS), style, steps
+            )
         _frame(axes, table, until, probability)
         axes.set(xlabel=literal(xlabel), ylabel=literal(ylabel))
         if panel:
@@ -110,11 +118,15 @@ def _log_time(axes: Axes) -> None:
     axes.xaxis.set_minor_formatter(NullFormatter())
 
 
-def _layout(panels: int, risk_rows: int) -> tuple[Figure, list[tuple[Axes, Axes | None]]]:
-    """Panels, two abreast, each with room below for the numbers at risk."""
+def _layout(
+    panels: int, risk_rows: int, margin: float
+) -> tuple[Figure, list[tuple[Axes, Axes | None]]]:
+    """Panels, two abreast, with room for numbers at risk and a margin in inches for labels."""
     columns, rows = min(panels, 2), -(-panels // 2)
     heights = [3.6 if panels == 1 else 2.9] + [_ROW_INCHES * risk_rows] * bool(risk_rows)
-    figure = new_figure(6.5 if panels == 1 else 9.0, rows * (sum(heights) + 0.3 * len(heights)))
+    figure = new_figure(
+        margin + (6.5 if panels == 1 else 9.0), rows * (sum(heights) + 0.3 * len(heights))
+    )
     grid = figure.add_gridspec(rows * len(heights), columns, height_ratios=heights * rows)
     cells: list[tuple[Axes, Axes | None]] = []
     for at in range(panels):
@@ -193,8 +205,8 @@ def _draw_guides(axes: Axes, guides: Sequence[tuple[float, float]]) -> None:
 
 def _draw_legend(axes: Axes, title: str, count: int, *, alone: bool) -> None:
     """Put a short legend where the curves leave room, and a long one beside them."""
-    legend = axes.legend if count <= 6 or alone else axes.figure.legend
-    if count <= 6:
+    legend = axes.legend if count <= _MOST_INSIDE or alone else axes.figure.legend
+    if count <= _MOST_INSIDE:
         place: dict = {"loc": "best"}
     elif alone:
         place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "ncols": -(-count // 16)}
@@ -225,7 +237,7 @@ def _draw_at_risk(below: Axes, axes: Axes, groups: list[Hashable], at_risk: AtRi
             below.text(tick, row, f"{number:,.0f}", ha="center", va="center", fontsize=FONT_SIZE)
         if len(groups) > 1:
             below.annotate(
-                literal(group, 28),
+                literal(group, _MOST_LETTERS),
                 (start, row),
                 xytext=(-clearance, 0),
                 textcoords="offset points",

@@ -1,0 +1,160 @@
+"""One group's risk sets and the variances that follow from them."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+import numpy as np
+
+from survquant.arrays import Floats, Ints
+from survquant.curves.events import EventTable, distinct, ratio, sum_later, timeline
+from survquant.curves.influence import Influence, influence_weights, needs_robust
+from survquant.data.cohort import Cohort
+from survquant.data.columns import Factor
+
+Rows = Ints | slice
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """The follow-up of one group.
+
+    Attributes:
+        subjects: The number of subjects, with frequency weights but not sampling weights.
+        events: The number of events of each cause, counted likewise.
+        by_cause: Weighted events, with a row for each cause and a column for each time.
+        entries: With delayed entry, the distinct entry times and the weight entering at each.
+        influence: The rows, if the variance is robust.
+    """
+
+    label: Hashable
+    subjects: float
+    events: Floats
+    table: EventTable
+    by_cause: Floats
+    entries: tuple[Floats, Floats] | None
+    influence: Influence | None
+
+    @property
+    def has_variance(self) -> bool:
+        return self.influence is None or not self.influence.has_one_unit
+
+    def at_risk(self, times: Floats) -> Floats:
+        """The weight at risk at any times. The first to enter count from their entry."""
+        table = self.table
+        leaving = table.events + table.censored
+        counts = np.append(leaving + sum_later(leaving), 0.0)[np.searchsorted(table.times, times)]
+        if self.entries is None:
+            return counts
+        starts, entering = self.entries
+        waiting = np.append(entering.sum(), sum_later(entering))
+        counts -= waiting[np.searchsorted(starts, times) + (times == starts[0])]
+        return np.where(counts > 1e-12 * waiting[0], counts, 0.0)
+
+    def per_survivor(self) -> Floats:
+        """What one event at each time takes from the logarithm of survival."""
+        return ratio(1.0, self.table.at_risk - self.table.events)
+
+    def covariances(self, *effects: Floats) -> dict[tuple[int, int], Floats]:
+        """For each pair i ≤ j, the covariance up to each time of two sums over events.
+
+        Each of `effects` is shaped like `by_cause`, and says what one event adds to its sum.
+        """
+        if self.influence is not None:
+            paths = self.influence.covariances(list(effects))
+            return paths if self.has_variance else {pair: paths[pair] * np.nan for pair in paths}
+        added = [effect * self.by_cause for effect in effects]
+        totals = [part.sum(axis=0) for part in added]
+        return {
+            (i, j): np.cumsum(
+                (added[i] * effects[j]).sum(axis=0) - totals[i] * totals[j] / self.table.at_risk
+            )
+            for j in range(len(effects))
+            for i in range(j + 1)
+        }
+
+    def variances(self, effect: Floats) -> Floats:
+        """The variance up to each time of one sum over the events of a single cause."""
+        return np.maximum(self.covariances(effect[None])[0, 0], 0)
+
+    def variance(self, effect: Floats) -> float:
+        """The last of `variances`."""
+        if self.influence is None:
+            return float(self.variances(effect)[-1])
+        totals = self.influence.totals(effect[None])
+        return float(totals @ totals) if self.has_variance else np.nan
+
+    def covariance(self, effect: Floats, other: "Group", other_effect: Floats) -> float:
+        """The covariance of two groups' sums, which is zero unless they share clusters."""
+        if self.influence is None or other.influence is None or self.influence.units is None:
+            return 0.0
+        ours, theirs = (
+            self.influence.totals(effect[None]),
+            other.influence.totals(other_effect[None]),
+        )
+        return float(ours @ theirs)
+
+
+def rows_by_group(groups: Factor | None) -> dict[Hashable, Rows]:
+    """The positions of each group's rows."""
+    assert groups is not None
+    levels = groups.levels
+    if len(levels) == 1:
+        return {levels[0]: slice(None)}
+    order = np.argsort(groups.codes.astype(np.int16), kind="stable")  # a radix sort
+    ends = np.cumsum(np.bincount(groups.codes))
+    return dict(zip(levels, np.split(order, ends[:-1]), strict=True))
+
+
+def take(values: np.ndarray | None, rows: Rows) -> np.ndarray | None:
+    return None if values is None else values[rows]
+
+
+def count_subjects(cohort: Cohort, rows: Rows) -> float:
+    """How many subjects have any of these rows, with frequency weights."""
+    counts = None if cohort.sampled else take(cohort.weights, rows)
+    if cohort.subjects is None:
+        return len(cohort.rows[rows]) if counts is None else float(counts.sum())
+    largest = np.zeros(cohort.subjects.max() + 1)
+    np.maximum.at(largest, cohort.subjects[rows], 1.0 if counts is None else counts)
+    return int(largest.sum()) if counts is None else float(largest.sum())
+
+
+def split_groups(cohort: Cohort, *, clustered: bool) -> tuple[Group, ...]:
+    """Tabulate each group of a cohort. `clustered` says that the user named clusters."""
+    robust = needs_robust(cohort, clustered=clustered)
+    scales = influence_weights(cohort, clustered=clustered) if robust else None
+    return tuple(
+        _tabulate(cohort, *group, scales) for group in rows_by_group(cohort.groups).items()
+    )
+
+
+def _tabulate(cohort: Cohort, label: Hashable, rows: Rows, scales: Floats | None) -> Group:
+    outcome, weights = cohort.outcome, take(cohort.weights, rows)
+    entry, event = take(outcome.entry, rows), outcome.event[rows]
+    line = timeline(outcome.time[rows], entry)
+    table = line.tabulate(event, weights)
+    cause: np.ndarray = event
+    kinds = 2
+    by_cause = table.events[None]
+    if outcome.cause is not None:
+        cause, kinds, width = outcome.cause[rows], len(outcome.causes) + 1, len(line.times)
+        cells = np.bincount(cause * width + line.last, weights, kinds * width)
+        by_cause = cells.reshape(kinds, width)[1:].astype(np.float64)
+    events = by_cause.sum(axis=1)
+    if cohort.sampled:
+        events = np.bincount(cause, minlength=kinds)[1:].astype(np.float64)
+    entries = influence = None
+    if entry is not None:
+        starts, places = distinct(entry)
+        entries = starts, np.bincount(places, weights).astype(np.float64)
+    if scales is not None:
+        units = cohort.clusters
+        influence = Influence(
+            line=line,
+            cause=cause.astype(np.int64),
+            hazards=by_cause / table.at_risk,
+            weights=scales[rows],
+            units=take(units, rows),
+            unit_count=0 if units is None else int(units.max()) + 1,
+        )
+    return Group(label, count_subjects(cohort, rows), events, table, by_cause, entries, influence)

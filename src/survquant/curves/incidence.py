@@ -1,0 +1,174 @@
+"""Aalen-Johansen cumulative incidence under competing risks."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from survquant.curves.gray import gray_test
+from survquant.curves.groups import Group
+from survquant.curves.logrank import NO_COMPARISON, cohort_risk_sets
+from survquant.curves.result import Curves, Steps, curve_fields
+from survquant.curves.survival import KaplanMeier
+from survquant.data.arguments import read_numbers
+from survquant.data.cohort import Cohort, Needs, read_cohort
+from survquant.data.columns import Frame, refuse_rows
+from survquant.errors import InputError, check_choice
+from survquant.inference.wald import tabulate_tests
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class CumulativeIncidence(Curves):
+    """The probability of having had each cause of event, by group."""
+
+    causes: tuple[Hashable, ...]
+    _cohort: Cohort
+
+    _START = 0.0
+
+    @property
+    def title(self) -> str:
+        return "Cumulative incidence"
+
+    def _curves(self) -> list[Steps]:
+        return [
+            _incidence(group, place, cause)
+            for place, cause in enumerate(self.causes)
+            for group in self.groups
+        ]
+
+    def notes(self) -> list[str]:
+        pooled = ["The curves pool the strata, which apply to Gray's test."]
+        return super().notes() + pooled * (self._cohort.strata is not None)
+
+    def event_free(self) -> KaplanMeier:
+        """The Kaplan-Meier curves of the first event of any cause."""
+        shared = {field.name: getattr(self, field.name) for field in fields(Curves)}
+        return replace(KaplanMeier(**shared), groups=tuple(map(_any_cause, self.groups)))
+
+    def gray_test(self, *, power: float = 0.0) -> pd.DataFrame:
+        """For each cause, test that all groups have the same cumulative incidence.
+
+        Args:
+            power: Each time has the weight (1 − pooled incidence)^power, so a positive power
+                stresses early differences.
+        """
+        if self.groups[0].influence is not None:
+            raise InputError(
+                "Gray's test has no form for sampling weights or clusters. Use fine_gray, whose "
+                "variance is robust, with the groups as its only term."
+            )
+        sets, exponent = cohort_risk_sets(self._cohort), read_numbers("power", power)[0]
+        if exponent < 0:
+            raise InputError(f"power must be at least zero, not {power!r}.")
+        tests = {str(at): gray_test(sets, at, exponent) for at in range(len(self.causes))}
+        table = tabulate_tests(tests, "cause").assign(cause=self.causes)
+        reason = NO_COMPARISON
+        if self._cohort.outcome.entry is not None:
+            reason += ", or a group's survival is zero before all have entered"
+        return table.assign(note=np.where(table["df"] == 0, reason, ""))
+
+    def plot(
+        self,
+        *,
+        cause: Hashable | None = None,
+        level: float | None = 0.95,
+        marks: bool = False,
+        at_risk: bool = True,
+        until: float | None = None,
+    ) -> "Figure":
+        """Draw a panel for each cause.
+
+        Args:
+            cause: The one cause to draw.
+            level: The level of the pointwise bands, or None for no bands.
+            marks: Whether to mark censoring times.
+            at_risk: Whether to add the numbers at risk.
+            until: Where the time axis ends.
+        """
+        table = self._paths(level, marks)
+        if cause is not None:
+            check_choice("cause", cause, self.causes)
+            table = table[table["cause"] == cause]
+        return self._draw(
+            table, at_risk=at_risk, ylabel="Cumulative incidence", until=until, panel="cause"
+        )
+
+
+def _incidence(group: Group, place: int, cause: Hashable) -> Steps:
+    table, events = group.table, group.by_cause[place]
+    jump = np.append(1.0, table.survival()[:-1]) / table.at_risk
+    incidence = np.cumsum(jump * events)
+    incidence[incidence > 1 - 1e-12] = 1
+    # An event at s adds its own jump, and shrinks the later rise F(t) − F(s) by a share `loss`.
+    loss = np.broadcast_to(group.per_survivor(), group.by_cause.shape)
+    gain = loss * incidence
+    gain[place] += jump
+    paths = group.covariances(gain, loss)
+    variance = paths[0, 0] - 2 * incidence * paths[0, 1] + incidence**2 * paths[1, 1]
+    std_error = np.where(incidence < 1, np.sqrt(np.maximum(variance, 0)), np.nan)
+    return Steps({"cause": cause, "group": group.label}, group, events, incidence, std_error)
+
+
+def _any_cause(group: Group) -> Group:
+    table, influence = group.table, group.influence
+    if influence is not None:
+        cause = np.minimum(influence.cause, 1)
+        influence = replace(influence, cause=cause, hazards=table.hazard()[None])
+    events = group.events.sum(keepdims=True)
+    return replace(group, events=events, by_cause=table.events[None], influence=influence)
+
+
+def cumulative_incidence(
+    formula: str,
+    data: Frame,
+    *,
+    censored: Hashable = 0,
+    frequency_weights: str | None = None,
+    sampling_weights: str | None = None,
+    id: str | None = None,
+    cluster: str | None = None,
+) -> CumulativeIncidence:
+    """Estimate the probability of each cause of event over time, in each group.
+
+    Args:
+        formula: Such as `"Surv(time, cause) ~ arm"`. `Surv(start, stop, cause)` allows for
+            delayed entry, and `strata(site)` stratifies Gray's test.
+        data: A pandas, Polars or Arrow table.
+        censored: The value of `cause` that marks censoring. Every other value is a cause.
+        frequency_weights: A column that says how many subjects each row stands for.
+        sampling_weights: A column of inverse-probability weights. The variance is then robust.
+        id: The column that names the subject, if subjects can have several rows.
+        cluster: A column that marks related rows, for a robust variance.
+    """
+    cohort = read_cohort(
+        formula,
+        data,
+        Needs("cumulative_incidence", ("right", "entry"), "groups", ("strata",)),
+        frequency_weights=frequency_weights,
+        sampling_weights=sampling_weights,
+        id=id,
+        cluster=cluster,
+        censored=censored,
+    )
+    if not cohort.outcome.causes:
+        raise InputError(f"Every row is censored ({censored!r}), so there is no cause to follow.")
+    _refuse_later_rows(cohort)
+    shared = curve_fields(formula, cohort, clustered=cluster is not None)
+    return CumulativeIncidence(**shared, causes=cohort.outcome.causes, _cohort=cohort)
+
+
+def _refuse_later_rows(cohort: Cohort) -> None:
+    if cohort.subjects is None:
+        return
+    time, event = cohort.outcome.time, cohort.outcome.event
+    first = np.full(cohort.subjects.max() + 1, np.inf)
+    np.minimum.at(first, cohort.subjects[event], time[event])
+    problem = "A subject is followed after an event"
+    remedy = "Competing risks concern the first event, so remove those rows."
+    refuse_rows(time > first[cohort.subjects], cohort.index, problem, remedy)

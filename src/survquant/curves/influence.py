@@ -1,0 +1,130 @@
+"""Robust variances of curves, from each independent unit's influence (infinitesimal jackknife).
+
+A curve's error is a sum over time of martingale increments. Its `effects` say what one event of
+each cause at each time adds to it; being at risk subtracts what is expected.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from survquant.arrays import Floats, Ints
+from survquant.curves.events import Timeline
+from survquant.data.cohort import Cohort
+
+
+def needs_robust(cohort: Cohort, *, clustered: bool) -> bool:
+    """Whether weights, clusters or repeated events rule out the usual variance.
+
+    Cutting a subject's follow-up into several rows does not.
+    """
+    if cohort.sampled or clustered or cohort.subjects is None:
+        return cohort.sampled or clustered
+    return bool(np.bincount(cohort.subjects[cohort.outcome.event], minlength=1).max() > 1)
+
+
+def influence_weights(cohort: Cohort, *, clustered: bool) -> Floats:
+    """What each row's influence is multiplied by before a unit's total is squared."""
+    weights = cohort.case_weights()
+    if cohort.sampled or clustered:
+        return weights
+    return weights / np.sqrt(subject_weights(cohort)[cohort.subjects])  # independent copies
+
+
+def subject_weights(cohort: Cohort) -> Floats:
+    """The largest weight among each subject's rows."""
+    assert cohort.subjects is not None
+    largest = np.zeros(cohort.subjects.max() + 1)
+    np.maximum.at(largest, cohort.subjects, cohort.case_weights())
+    return largest
+
+
+@dataclass(frozen=True, eq=False)
+class Influence:
+    """The rows behind a curve.
+
+    Attributes:
+        cause: 0 if censored, and else the cause counted from 1.
+        hazards: The hazard of each cause at each time.
+        units: Each row's cluster among `unit_count`, or None if rows are independent.
+    """
+
+    line: Timeline
+    cause: Ints
+    hazards: Floats
+    weights: Floats
+    units: Ints | None
+    unit_count: int
+
+    @property
+    def has_one_unit(self) -> bool:
+        return len(self.cause) == 1 if self.units is None else bool(np.ptp(self.units) == 0)
+
+    def totals(self, effects: Floats) -> Floats:
+        """Each unit's influence over the whole of follow-up."""
+        observed, expected = self._parts(effects)
+        by_row = self.weights * (observed - self.line.accrued(expected))
+        if self.units is None:
+            return by_row
+        return np.bincount(self.units, by_row, self.unit_count).astype(np.float64, copy=False)
+
+    def covariances(self, effects: list[Floats]) -> dict[tuple[int, int], Floats]:
+        """For each pair i ≤ j, the sum over units of their product of influences up to each time.
+
+        A unit's influence is level − load × drift(t), where the drift is common to all units and
+        the other two change only as its rows start and end. So the work is linear in the rows.
+        """
+        changes = _Changes.of(self.line, self.units)
+        load = changes.by_unit(self.weights, -self.weights)
+        levels, drifts = [], []
+        for observed, expected in map(self._parts, effects):
+            drift = np.concatenate([[0.0], np.cumsum(expected)])
+            on_entry = drift[0 if self.line.first is None else self.line.first]
+            on_exit = observed - drift[self.line.last + 1]
+            levels.append(changes.by_unit(self.weights * on_entry, self.weights * on_exit))
+            drifts.append(drift[1:])
+        squares = changes.over_units(load * load)
+        mixed = [changes.over_units(level * load) for level in levels]
+        return {
+            (i, j): changes.over_units(levels[i] * levels[j])
+            - (mixed[i] * drifts[j] + mixed[j] * drifts[i])
+            + squares * drifts[i] * drifts[j]
+            for j in range(len(effects))
+            for i in range(j + 1)
+        }
+
+    def _parts(self, effects: Floats) -> tuple[Floats, Floats]:
+        observed = np.where(self.cause > 0, effects[self.cause - 1, self.line.last], 0.0)
+        return observed, (effects * self.hazards).sum(axis=0)
+
+
+@dataclass(frozen=True, eq=False)
+class _Changes:
+    """Every start and end of a row, sorted by unit and then by time."""
+
+    order: Ints | slice
+    steps: Ints
+    unit_starts: Ints
+    time_count: int
+
+    @classmethod
+    def of(cls, line: Timeline, units: Ints | None) -> "_Changes":
+        first = np.zeros_like(line.last) if line.first is None else line.first
+        steps, count = np.column_stack([first, line.last]).ravel(), len(line.times)
+        if units is None:
+            return cls(slice(None), steps, np.arange(0, len(steps), 2), count)
+        owners = units.repeat(2)
+        order = np.argsort(owners * count + steps)
+        return cls(order, steps[order], np.flatnonzero(np.diff(owners[order], prepend=-1)), count)
+
+    def by_unit(self, on_entry: Floats, on_exit: Floats) -> Floats:
+        """The unit's running total after each change."""
+        totals = np.cumsum(np.column_stack([on_entry, on_exit]).ravel()[self.order])
+        carried = np.concatenate([[0.0], totals[self.unit_starts[1:] - 1]])
+        return totals - carried.repeat(np.diff(self.unit_starts, append=len(totals)))
+
+    def over_units(self, values: Floats) -> Floats:
+        """At each time, the sum over units of the value after their latest change."""
+        rises = np.diff(values, prepend=0.0)
+        rises[self.unit_starts] = values[self.unit_starts]
+        return np.cumsum(np.bincount(self.steps, rises, self.time_count), dtype=np.float64)

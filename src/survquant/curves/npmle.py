@@ -1,0 +1,87 @@
+"""The non-parametric maximum-likelihood distribution of interval-censored times, as arrays."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from survquant.arrays import Floats
+from survquant.curves.events import Timeline, distinct
+
+TOLERANCE = 1e-7
+MAX_ITERATIONS = 5_000
+
+
+@dataclass(frozen=True, eq=False)
+class Distribution:
+    """Probabilities of the intervals (starts, stops], which are points if their ends are equal.
+
+    Attributes:
+        gap: The steepest rise of the mean log likelihood towards any one interval. It is zero at
+            the maximum, and bounds how far below that the mean log likelihood is.
+    """
+
+    starts: Floats
+    stops: Floats
+    masses: Floats
+    log_likelihood: float
+    gap: float
+    iterations: int
+
+    @property
+    def converged(self) -> bool:
+        return self.gap <= TOLERANCE
+
+
+def fit_npmle(lower: Floats, upper: Floats, weights: Floats) -> Distribution:
+    """Alternate self-consistency and convex-minorant steps until the optimum is certified."""
+    starts, stops, line, counts = _innermost(lower, upper, weights)
+    shares, masses = counts / counts.sum(), np.full(len(starts), 1 / len(starts))
+    iterations = 0
+    while True:
+        chances = line.accrued(masses)
+        slopes = line.total_at_risk(shares / chances)
+        if slopes.max() - 1 <= TOLERANCE or iterations == MAX_ITERATIONS:
+            break
+        masses = _minorant_step(line, shares, masses * np.maximum(slopes, 0))
+        iterations += 1
+    kept, likelihood = masses > 0, float(counts @ np.log(chances))
+    gap = max(float(slopes.max() - 1), 0.0)
+    return Distribution(starts[kept], stops[kept], masses[kept], likelihood, gap, iterations)
+
+
+def _innermost(
+    lower: Floats, upper: Floats, weights: Floats
+) -> tuple[Floats, Floats, Timeline, Floats]:
+    """The intervals that can hold probability, and the run of them that each kind of row covers."""
+    ends, places = distinct(np.concatenate([lower, upper]))
+    # An open left end sorts just after its own time, and an exact time at it.
+    opens, closes = 2 * places[: len(lower)] + (lower < upper), 2 * places[len(lower) :]
+    left, right = np.flatnonzero(np.bincount(opens)), np.flatnonzero(np.bincount(closes))
+    next_close = right[np.searchsorted(right, left)]
+    innermost = np.diff(next_close, append=np.inf) > 0
+    left, right = left[innermost], next_close[innermost]
+    first, last = np.searchsorted(left, opens), np.searchsorted(right, closes, "right") - 1
+    runs, kinds = np.unique(first * len(left) + last, return_inverse=True)
+    first, last = np.divmod(runs, len(left))
+    counts = np.bincount(kinds, weights).astype(np.float64)
+    return ends[left // 2], ends[right // 2], Timeline(ends[right // 2], last, first), counts
+
+
+def _minorant_step(line: Timeline, shares: Floats, masses: Floats) -> Floats:
+    """A diagonal Newton step on the distribution function, kept monotone and uphill."""
+    from scipy.optimize import isotonic_regression
+
+    assert line.first is not None
+    size, chances = len(masses), line.accrued(masses)
+    pull = shares / chances
+    bend = pull / chances
+    slope = (np.bincount(line.last + 1, pull) - np.bincount(line.first, pull, size + 1))[1:-1]
+    curve = (np.bincount(line.last + 1, bend) + np.bincount(line.first, bend, size + 1))[1:-1]
+    target = isotonic_regression(np.cumsum(masses)[:-1] + slope / curve, weights=curve).x
+    move = np.diff(np.clip(target, 0, 1), prepend=0, append=1) - masses
+    change = line.accrued(move) / chances
+    for step in 0.5 ** np.arange(20):
+        # Subtracting the change in total mass cancels rounding that would swamp a tiny gain.
+        if step * change.min() > -0.999 and shares @ np.log1p(step * change) >= step * move.sum():
+            return masses + step * move
+    return masses

@@ -1,0 +1,178 @@
+"""Events, person-time, incidence rates and the length of follow-up."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from survquant.arrays import Bools, Floats
+from survquant.curves.events import event_table
+from survquant.curves.groups import Rows, count_subjects, rows_by_group, take
+from survquant.curves.influence import influence_weights, needs_robust
+from survquant.curves.result import ONE_CLUSTER
+from survquant.data.arguments import read_numbers
+from survquant.data.cohort import Cohort, Needs, read_cohort
+from survquant.data.columns import Frame
+from survquant.data.outcome import tie_times
+from survquant.errors import InputError
+from survquant.inference.result import Result
+from survquant.inference.wald import critical_value
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class IncidenceRates(Result):
+    """Events for each `per` units of time at risk, by group.
+
+    Attributes:
+        robust: Whether intervals come from a robust variance, rather than a Poisson count.
+    """
+
+    per: float
+    time_label: str
+    robust: bool
+    _counts: pd.DataFrame
+    _follow_up: pd.DataFrame
+
+    @property
+    def title(self) -> str:
+        return "Incidence rates"
+
+    def table(self, *, level: float = 0.95) -> pd.DataFrame:
+        """Each group's events, person-time and rate."""
+        reach, counts = critical_value(level), self._counts.drop(columns="spread")
+        events, spread = counts["events"].to_numpy(), self._counts["spread"].to_numpy()
+        person_time = counts["person_time"].to_numpy()
+        scale = self.per / np.where(person_time > 0, person_time, np.nan)
+        if self.robust:
+            stretch = np.exp(reach * spread / np.where(events > 0, events, np.nan))
+            lower, upper = events / stretch, events * stretch
+        else:
+            lower = np.where(events > 0, special.gammaincinv(events, (1 - level) / 2), 0)
+            upper = special.gammaincinv(events + 1, (1 + level) / 2)
+        faults = [person_time == 0, np.isnan(spread), np.isnan(upper)]
+        return counts.assign(
+            estimate=events * scale,
+            std_error=spread * scale,
+            lower=lower * scale,
+            upper=upper * scale,
+            note=np.select(faults, ["no time at risk", ONE_CLUSTER, "no events"], ""),
+        )
+
+    def follow_up(self) -> pd.DataFrame:
+        """The median and quartiles of follow-up by reverse Kaplan-Meier, then for all groups."""
+        return self._follow_up.copy()
+
+    def summary_table(self) -> pd.DataFrame:
+        return self.table().drop(columns="std_error").rename(columns={"estimate": "rate"})
+
+    def notes(self) -> list[str]:
+        kind = "robust" if self.robust else "exact Poisson"
+        median = self._follow_up["median"].iloc[-1]
+        length = "not reached" if np.isnan(median) else f"{median:,.6g}"
+        return [
+            f"Rates are per {self.per:,.10g} units of {self.time_label}, with {kind} intervals.",
+            f"Median follow-up is {length} (reverse Kaplan-Meier).",
+        ]
+
+
+def incidence_rates(
+    formula: str,
+    data: Frame,
+    *,
+    per: float = 1000,
+    censored: Hashable | None = None,
+    frequency_weights: str | None = None,
+    sampling_weights: str | None = None,
+    id: str | None = None,
+    cluster: str | None = None,
+) -> IncidenceRates:
+    """Count events and time at risk in each group.
+
+    Args:
+        formula: Such as `"Surv(time, event) ~ arm"` or `"Surv(start, stop, event) ~ 1"`.
+        data: A pandas, Polars or Arrow table.
+        per: The amount of person-time that a rate refers to. With time in days, 36525 gives
+            rates per 100 person-years.
+        censored: For a rate of each competing cause, the value that marks censoring.
+        frequency_weights: A column that says how many subjects each row stands for.
+        sampling_weights: A column of inverse-probability weights. The variance is then robust.
+        id: The column that names the subject. With repeated events, the variance is then robust.
+        cluster: A column that marks related rows, for a robust variance.
+    """
+    amounts = read_numbers("per", per)
+    if len(amounts) > 1 or amounts[0] <= 0:
+        raise InputError(f"per must be one positive number, not {per!r}.")
+    cohort = read_cohort(
+        formula,
+        data,
+        Needs("incidence_rates", ("right", "entry"), "groups"),
+        frequency_weights=frequency_weights,
+        sampling_weights=sampling_weights,
+        id=id,
+        cluster=cluster,
+        censored=censored,
+    )
+    outcome = cohort.outcome
+    if outcome.log_base is not None or outcome.time.min() < 0:
+        raise InputError(f"Person-time cannot be added up as {outcome.label}. Leave out the log.")
+    lengths = outcome.time if outcome.entry is None else outcome.time - outcome.entry
+    robust = needs_robust(cohort, clustered=cluster is not None)
+    scales = influence_weights(cohort, clustered=cluster is not None) if robust else None
+    kinds = [
+        ({"cause": cause}, np.asarray(outcome.cause == place))
+        for place, cause in enumerate(outcome.causes, 1)
+    ]
+    groups = rows_by_group(cohort.groups)
+    counts = pd.DataFrame(
+        {**names, "group": label, **_count(cohort, rows, event[rows], lengths[rows], scales)}
+        for names, event in kinds or [({}, outcome.event)]
+        for label, rows in groups.items()
+    )
+    follow_up = _follow_up(cohort, groups, lengths)
+    return IncidenceRates(
+        formula, cohort.sample, float(amounts[0]), outcome.label, robust, counts, follow_up
+    )
+
+
+def _count(
+    cohort: Cohort, rows: Rows, event: Bools, lengths: Floats, scales: Floats | None
+) -> dict[str, float]:
+    """A group's totals. `spread` is the standard error of its events, given its person-time."""
+    weights = take(cohort.weights, rows)
+    events = float(np.count_nonzero(event) if weights is None else weights @ event)
+    person_time = float(lengths.sum() if weights is None else weights @ lengths)
+    spread = np.sqrt(events)
+    if scales is not None and person_time:
+        residuals: np.ndarray = scales[rows] * (event - lengths * (events / person_time))
+        if cohort.clusters is not None:
+            residuals = np.bincount(pd.factorize(cohort.clusters[rows])[0], residuals)
+        spread = np.linalg.norm(residuals) if len(residuals) > 1 else np.nan
+    subjects = count_subjects(cohort, rows)
+    return {"subjects": subjects, "events": events, "person_time": person_time, "spread": spread}
+
+
+def _follow_up(cohort: Cohort, groups: dict[Hashable, Rows], lengths: Floats) -> pd.DataFrame:
+    """Percentiles of each subject's time at risk, had no event or change of group cut it short."""
+    ended = ~cohort.outcome.event
+    if cohort.subjects is not None:
+        latest = np.full(cohort.subjects.max() + 1, -np.inf)
+        np.maximum.at(latest, cohort.subjects, cohort.outcome.time)
+        ended &= cohort.outcome.time == latest[cohort.subjects]
+    found = []
+    for label, rows in [*groups.items(), *[("all", slice(None))] * (len(groups) > 1)]:
+        length, seen, weights = lengths[rows], ended[rows], take(cohort.weights, rows)
+        if cohort.subjects is not None:
+            codes = pd.factorize(cohort.subjects[rows])[0]
+            if weights is not None:
+                weights = np.bincount(codes, weights) / np.bincount(codes)
+            length, seen = np.bincount(codes, length).astype(float), np.bincount(codes, seen) > 0
+        if cohort.outcome.entry is not None:
+            (length,) = tie_times([length])
+        quartiles = event_table(length, seen, weights).percentiles([0.5, 0.25, 0.75])
+        note = "not reached: too few are censored" if np.isnan(quartiles).any() else ""
+        found.append((label, *quartiles, note))
+    return pd.DataFrame(
+        found, columns=["group", "median", "lower_quartile", "upper_quartile", "note"]
+    )

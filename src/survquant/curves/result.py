@@ -1,0 +1,222 @@
+"""What Kaplan-Meier, Nelson-Aalen and incidence curves share: tables by time, notes and plots."""
+
+from abc import abstractmethod
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from survquant.arrays import Floats
+from survquant.curves.groups import Group, split_groups
+from survquant.data.arguments import read_numbers
+from survquant.data.cohort import Cohort
+from survquant.data.formula import Expression
+from survquant.errors import listing
+from survquant.inference.display import format_number
+from survquant.inference.result import Result
+from survquant.inference.wald import critical_value
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+ONE_CLUSTER = "a robust variance needs several subjects or clusters"
+Columns = dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Steps:
+    """One curve, with a value and its standard error at each time of its group's table.
+
+    Attributes:
+        labels: The columns that name the curve in a table.
+        events: The events that it counts at each time.
+    """
+
+    labels: dict[str, Hashable]
+    group: Group
+    events: Floats
+    estimate: Floats
+    std_error: Floats
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Curves(Result):
+    """Step functions of time, by group.
+
+    Attributes:
+        origin: Where the curves start: at zero, or at the earliest entry.
+    """
+
+    groups: tuple[Group, ...]
+    origin: float
+    time_label: str
+    group_label: str
+
+    _START: ClassVar[float]
+
+    @abstractmethod
+    def _curves(self) -> list[Steps]:
+        """Every curve, in the order of the tables."""
+
+    def _limits(self, estimate: Floats, std_error: Floats, level: float) -> tuple[Floats, Floats]:
+        """An interval for a probability, symmetric on the scale of log(−log p)."""
+        with np.errstate(all="ignore"):
+            logarithm = np.log(estimate)
+            stretch = np.exp(-critical_value(level) * std_error / (estimate * logarithm))
+            return np.exp(logarithm * stretch), np.exp(logarithm / stretch)
+
+    def _is_complete(self, group: Group) -> bool:
+        """Whether the group's curve is known beyond its last time, because nobody survives."""
+        return bool(group.table.hazard().max() == 1)
+
+    def _columns(self, estimate: Floats, std_error: Floats, level: float) -> Columns:
+        lower, upper = self._limits(estimate, std_error, level)
+        return {"estimate": estimate, "std_error": std_error, "lower": lower, "upper": upper}
+
+    def table(self, *, level: float = 0.95) -> pd.DataFrame:
+        """The curves at every time of an event or a censoring."""
+        curves = self._curves()
+        parts = [
+            {
+                "time": curve.group.table.times,
+                "at_risk": curve.group.table.at_risk,
+                "events": curve.events,
+                "censored": curve.group.table.censored,
+                **self._columns(curve.estimate, curve.std_error, level),
+            }
+            for curve in curves
+        ]
+        return stack([curve.labels for curve in curves], parts)
+
+    def at(self, times: ArrayLike, *, level: float = 0.95) -> pd.DataFrame:
+        """The curves at chosen times, which are NaN after a group's follow-up has ended."""
+        chosen, curves = np.unique(read_numbers("times", times)), self._curves()
+        parts = [self._read(curve, chosen, level) for curve in curves]
+        return stack([curve.labels for curve in curves], parts)
+
+    def _read(self, curve: Steps, times: Floats, level: float) -> Columns:
+        group, table = curve.group, curve.group.table
+        nudged = with_rounding(times, table.times)
+        late = (nudged > table.times[-1]) & (not self._is_complete(group))
+        estimate = np.where(late, np.nan, table.lookup(curve.estimate, nudged, start=self._START))
+        std_error = np.where(late, np.nan, table.lookup(curve.std_error, nudged))
+        columns = self._columns(estimate, std_error, level)
+        reason = "nobody is left event-free" if group.has_variance else ONE_CLUSTER
+        faults = [late, estimate == self._START, np.isnan(columns["lower"])]
+        note = np.select(faults, [follow_up_ends(group), "no events yet", reason], "")
+        return {"time": times, "at_risk": group.at_risk(nudged), **columns, "note": note}
+
+    def summary_table(self) -> pd.DataFrame:
+        """The curves at round times, up to where every group is still followed."""
+        end = min(group.table.times[-1] for group in self.groups)
+        if end <= self.origin:
+            return self.at(end)
+        step = float(f"{(end - self.origin) / 4:.1g}")
+        return self.at(step * np.arange(self.origin // step + 1, end // step + 1))
+
+    def notes(self) -> list[str]:
+        notes = []
+        if self.groups[0].influence is not None:
+            notes.append("Standard errors are robust.")
+        if lone := [group.label for group in self.groups if not group.has_variance]:
+            notes.append(f"Group {listing(lone)} has no standard errors: {ONE_CLUSTER}.")
+        warned: dict[str, list[Hashable]] = {}
+        for group in self.groups:
+            if warning := _entry_warning(group):
+                warned.setdefault(warning, []).append(group.label)
+        for warning, labels in warned.items():
+            where = "" if len(labels) == len(self.groups) else f" in group {listing(labels)}"
+            notes.append(f"With delayed entry{where}, {warning}.")
+        return notes
+
+    def _draw(self, table: pd.DataFrame, *, at_risk: bool, **options: Any) -> "Figure":
+        from survquant.plots.curves import plot_curves
+
+        def counts(times: Floats) -> Floats:
+            return np.array([group.at_risk(times) for group in self.groups])
+
+        return plot_curves(
+            table,
+            xlabel=self.time_label,
+            legend_title=self.group_label,
+            at_risk=counts if at_risk else None,
+            **options,
+        )
+
+    def _paths(self, level: float | None, marks: bool) -> pd.DataFrame:
+        """The curves from their starting points, with what is to be drawn."""
+        curves, parts = self._curves(), []
+        for curve in curves:
+            table, entries = curve.group.table, curve.group.entries
+            estimate = np.append(self._START, curve.estimate)
+            start = self.origin if entries is None else entries[0][0]
+            part = {"time": np.append(start, table.times), "estimate": estimate}
+            if level is not None:
+                part |= self._columns(estimate, np.append(0.0, curve.std_error), level)
+            parts.append(part | ({"censored": np.append(0.0, table.censored)} if marks else {}))
+        return stack([curve.labels for curve in curves], parts)
+
+
+def _entry_warning(group: Group) -> str:
+    """Say where delayed entry leaves a curve with nobody to follow."""
+    if group.entries is None:
+        return ""
+    times, first = group.table.times[:-1], group.entries[0][0]
+    if len(ends := times[group.table.hazard()[:-1] == 1]):
+        return (
+            f"everyone at risk at {format_number(ends[0])} had an event before others entered, "
+            "so survival is zero from there: start follow-up later"
+        )
+    if len(gaps := times[group.at_risk(np.nextafter(times, np.inf)) == 0]):
+        return (
+            f"nobody is at risk just after {format_number(gaps[0])}, "
+            "and no events are assumed until the next entry"
+        )
+    return f"estimates describe those event-free at {format_number(first)}" if first > 0 else ""
+
+
+def curve_fields(formula: str, cohort: Cohort, *, clustered: bool) -> dict[str, Any]:
+    """The fields of `Curves`."""
+    outcome, groups = cohort.outcome, split_groups(cohort, clustered=clustered)
+    starts = [min(group.table.times[0], 0) for group in groups]
+    return {
+        "formula": formula,
+        "sample": cohort.sample,
+        "groups": groups,
+        "origin": float(min(starts) if outcome.entry is None else outcome.entry.min()),
+        "time_label": outcome.label,
+        "group_label": group_label(cohort),
+    }
+
+
+def group_label(cohort: Cohort) -> str:
+    """What the groups are, unless their own labels say so."""
+    variables = cohort.design.formula.variables
+    return short_label(variables[0]) if len(variables) == 1 else ""
+
+
+def short_label(variable: Expression) -> str:
+    grouping = variable.function in ("factor", "cut", "quantile_groups")
+    return variable.arguments[0].label if grouping else variable.label
+
+
+def follow_up_ends(group: Group) -> str:
+    return f"follow-up ends at {format_number(group.table.times[-1])}"
+
+
+def with_rounding(times: Floats, known: Floats) -> Floats:
+    """The times, each replaced by a known time from which it differs only by rounding."""
+    slack = 1e-11 * np.abs(times)
+    nearest = known[np.minimum(np.searchsorted(known, times - slack), len(known) - 1)]
+    return np.where(np.abs(nearest - times) <= slack, nearest, times)
+
+
+def stack(labels: Sequence[Mapping[str, Hashable]], parts: Sequence[Columns]) -> pd.DataFrame:
+    """One table from parts with the same columns, each behind its own labels."""
+    sizes = [len(next(iter(part.values()))) for part in parts]
+    names = {name: pd.Index([row[name] for row in labels]).repeat(sizes) for name in labels[0]}
+    columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    return pd.DataFrame(names | columns, copy=False)

@@ -1,0 +1,308 @@
+"""Kaplan-Meier and Nelson-Aalen curves."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from survquant.arrays import Floats
+from survquant.curves.events import sum_later
+from survquant.curves.groups import Group
+from survquant.curves.percentiles import Percentile, describe, difference, locate
+from survquant.curves.result import (
+    ONE_CLUSTER,
+    Curves,
+    Steps,
+    curve_fields,
+    follow_up_ends,
+    with_rounding,
+)
+from survquant.data.arguments import read_numbers, read_taus
+from survquant.data.cohort import Needs, read_cohort
+from survquant.data.columns import Frame
+from survquant.errors import InputError, check_choice
+from survquant.inference.wald import critical_value, wald_columns
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_QUARTILES = (0.25, 0.5, 0.75)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class KaplanMeier(Curves):
+    """Survival curves by group, with their percentiles and restricted means."""
+
+    _START = 1.0
+
+    @property
+    def title(self) -> str:
+        return "Kaplan-Meier"
+
+    def _curves(self) -> list[Steps]:
+        return [_survival(group) for group in self.groups]
+
+    def summary_table(self) -> pd.DataFrame:
+        medians = self.percentiles(0.5).rename(columns={"estimate": "median"})
+        medians.insert(1, "subjects", [group.subjects for group in self.groups])
+        medians.insert(2, "events", [group.events[0] for group in self.groups])
+        return medians.drop(columns=["tau", "std_error"])
+
+    def _locate(self, taus: Floats) -> list[list[Percentile]]:
+        return [locate(one.group, one.estimate, one.std_error, taus) for one in self._curves()]
+
+    def percentiles(self, taus: ArrayLike = _QUARTILES, *, level: float = 0.95) -> pd.DataFrame:
+        """The first time by which a share tau of each group has had the event."""
+        shares = read_taus(taus)
+        return pd.DataFrame(
+            {"group": found.group.label, "tau": tau, **describe(found, level)}
+            for group in self._locate(shares)
+            for tau, found in zip(shares, group, strict=True)
+        )
+
+    def percentile_differences(
+        self, taus: ArrayLike = _QUARTILES, *, level: float = 0.95
+    ) -> pd.DataFrame:
+        """Each later group's percentiles minus those of the first."""
+        shares, reference = read_taus(taus), self._reference().label
+        first, *later = self._locate(shares)
+        return pd.DataFrame(
+            {"group": found.group.label, "reference": reference, "tau": tau}
+            | difference(base, found, level)
+            for group in later
+            for tau, base, found in zip(shares, first, group, strict=True)
+        )
+
+    def restricted_mean(
+        self, horizon: ArrayLike | None = None, *, level: float = 0.95
+    ) -> pd.DataFrame:
+        """The mean event-free time up to one or more horizons.
+
+        The default horizon is the latest time to which every group is followed.
+        """
+        horizons = self._horizons(horizon)
+        means = [self._mean(group, time) for group in self.groups for time in horizons]
+        estimates, variances = [mean.estimate for mean in means], [mean.variance for mean in means]
+        table = _mean_table(means, estimates, variances, level)
+        return table.drop(columns="p_value").assign(note=[mean.note for mean in means])
+
+    def restricted_mean_differences(
+        self, horizon: ArrayLike | None = None, *, level: float = 0.95
+    ) -> pd.DataFrame:
+        """Each later group's restricted mean minus that of the first."""
+        reference = self._reference()
+        bases = [self._mean(reference, time) for time in self._horizons(horizon)]
+        pairs = [(base, self._mean(one, base.time)) for one in self.groups[1:] for base in bases]
+        estimates = [mean.estimate - base.estimate for base, mean in pairs]
+        variances = [
+            mean.variance
+            + base.variance
+            - 2 * mean.group.covariance(mean.effect, reference, base.effect)
+            for base, mean in pairs
+        ]
+        table = _mean_table([mean for _, mean in pairs], estimates, variances, level)
+        table.insert(1, "reference", pd.Index([reference.label]).repeat(len(table)))
+        certain = table["std_error"] == 0
+        table.loc[certain, "p_value"] = np.nan
+        notes = [base.note or mean.note for base, mean in pairs]
+        return table.assign(note=np.where(certain, "no variation before this time", notes))
+
+    def _reference(self) -> Group:
+        if len(self.groups) < 2:
+            raise InputError("A difference needs two or more groups on the formula's right side.")
+        return self.groups[0]
+
+    def _horizons(self, horizon: ArrayLike | None) -> Floats:
+        if horizon is None:
+            return np.array([min(group.table.times[-1] for group in self.groups)])
+        horizons = np.unique(read_numbers("horizon", horizon))
+        if horizons[0] < self.origin:
+            raise InputError(f"horizon must not be before the curves start, at {self.origin:g}.")
+        return horizons
+
+    def _mean(self, group: Group, horizon: float) -> "_Mean":
+        times = group.table.times
+        end = with_rounding(np.array([horizon]), times)[0]
+        if end > times[-1] and not self._is_complete(group):
+            note = f"{follow_up_ends(group)} in {str(group.label)!r}"
+            return _Mean(group, horizon, np.nan, np.nan, np.zeros(len(times)), note)
+        areas = group.table.survival() * np.diff(np.minimum(times, end), append=end)
+        effect = (areas + sum_later(areas)) * group.per_survivor()
+        estimate, note = min(times[0], end) + areas.sum(), "" if group.has_variance else ONE_CLUSTER
+        return _Mean(group, horizon, estimate, group.variance(effect), effect, note)
+
+    def plot(
+        self,
+        *,
+        scale: Literal["survival", "incidence", "log-log"] = "survival",
+        taus: ArrayLike | None = None,
+        level: float | None = 0.95,
+        marks: bool = True,
+        at_risk: bool = True,
+        until: float | None = None,
+    ) -> "Figure":
+        """Draw the curves.
+
+        Args:
+            scale: "incidence" draws 1 − S. "log-log" draws log(−log S) against log time, where
+                proportional hazards give parallel curves.
+            taus: Percentiles to mark with guides.
+            level: The level of the pointwise bands, or None for no bands.
+            marks: Whether to mark censoring times.
+            at_risk: Whether to add the numbers at risk.
+            until: Where the time axis ends.
+        """
+        check_choice("scale", scale, ("survival", "incidence", "log-log"))
+        table, shares = self._paths(level, marks), np.empty(0) if taus is None else read_taus(taus)
+        heights = {"survival": 1 - shares, "incidence": shares}.get(scale)
+        heights = np.log(-np.log1p(-shares)) if heights is None else heights
+        guides = [
+            point
+            for group in self.groups
+            for point in zip(group.table.percentiles(shares), heights, strict=True)
+        ]
+        if scale == "incidence":
+            table = table.assign(**(1 - table.filter(["estimate", "lower", "upper"])))
+        return self._draw(
+            table,
+            at_risk=at_risk,
+            ylabel="Cumulative incidence" if scale == "incidence" else "Survival probability",
+            guides=guides,
+            log_log=scale == "log-log",
+            until=until,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class _Mean:
+    group: Group
+    time: float
+    estimate: float
+    variance: float
+    effect: Floats
+    note: str
+
+
+def _mean_table(
+    means: list[_Mean], estimates: list[float], variances: list[float], level: float
+) -> pd.DataFrame:
+    labels = {"group": [mean.group.label for mean in means], "time": [mean.time for mean in means]}
+    return pd.DataFrame(labels | wald_columns(estimates, np.sqrt(np.maximum(variances, 0)), level))
+
+
+def _survival(group: Group) -> Steps:
+    survival = group.table.survival()
+    std_error = survival * np.sqrt(group.variances(group.per_survivor()))
+    std_error[survival == 0] = np.nan
+    return Steps({"group": group.label}, group, group.table.events, survival, std_error)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class NelsonAalen(Curves):
+    """Cumulative hazards by group. With repeated events, they are mean numbers of events."""
+
+    _START = 0.0
+
+    @property
+    def title(self) -> str:
+        return "Nelson-Aalen"
+
+    def _curves(self) -> list[Steps]:
+        return [_cumulative_hazard(group) for group in self.groups]
+
+    def _is_complete(self, group: Group) -> bool:
+        return False
+
+    def _limits(self, estimate: Floats, std_error: Floats, level: float) -> tuple[Floats, Floats]:
+        with np.errstate(invalid="ignore"):
+            stretch = np.exp(critical_value(level) * std_error / estimate)
+        return estimate / stretch, estimate * stretch
+
+    def plot(
+        self,
+        *,
+        level: float | None = 0.95,
+        marks: bool = True,
+        at_risk: bool = True,
+        until: float | None = None,
+    ) -> "Figure":
+        """Draw the curves, with the options of a Kaplan-Meier plot."""
+        table = self._paths(level, marks)
+        return self._draw(
+            table, at_risk=at_risk, ylabel="Cumulative hazard", probability=False, until=until
+        )
+
+
+def _cumulative_hazard(group: Group) -> Steps:
+    table = group.table
+    if group.influence is None:
+        variance = np.cumsum(table.hazard() / table.at_risk)
+    else:
+        variance = group.variances(1 / table.at_risk)
+    estimate = table.cumulative_hazard()
+    return Steps({"group": group.label}, group, table.events, estimate, np.sqrt(variance))
+
+
+def kaplan_meier(
+    formula: str,
+    data: Frame,
+    *,
+    frequency_weights: str | None = None,
+    sampling_weights: str | None = None,
+    id: str | None = None,
+    cluster: str | None = None,
+) -> KaplanMeier:
+    """Estimate survival in each group.
+
+    Args:
+        formula: Such as `"Surv(time, event) ~ arm"`, or `~ 1` for one curve.
+            `Surv(start, stop, event)` allows for delayed entry.
+        data: A pandas, Polars or Arrow table.
+        frequency_weights: A column that says how many subjects each row stands for.
+        sampling_weights: A column of inverse-probability weights. The variance is then robust.
+        id: The column that names the subject, if subjects can have several rows.
+        cluster: A column that marks related rows, for a robust variance.
+    """
+    cohort = read_cohort(
+        formula,
+        data,
+        Needs("kaplan_meier", ("right", "entry"), "groups"),
+        frequency_weights=frequency_weights,
+        sampling_weights=sampling_weights,
+        id=id,
+        cluster=cluster,
+    )
+    return KaplanMeier(**curve_fields(formula, cohort, clustered=cluster is not None))
+
+
+def nelson_aalen(
+    formula: str,
+    data: Frame,
+    *,
+    frequency_weights: str | None = None,
+    sampling_weights: str | None = None,
+    id: str | None = None,
+    cluster: str | None = None,
+) -> NelsonAalen:
+    """Estimate the cumulative hazard in each group.
+
+    Args:
+        formula: As for `kaplan_meier`.
+        data: A pandas, Polars or Arrow table.
+        frequency_weights: A column that says how many subjects each row stands for.
+        sampling_weights: A column of inverse-probability weights. The variance is then robust.
+        id: The column that names the subject. With repeated events, the variance is then robust.
+        cluster: A column that marks related rows, for a robust variance.
+    """
+    cohort = read_cohort(
+        formula,
+        data,
+        Needs("nelson_aalen", ("right", "entry"), "groups"),
+        frequency_weights=frequency_weights,
+        sampling_weights=sampling_weights,
+        id=id,
+        cluster=cluster,
+    )
+    return NelsonAalen(**curve_fields(formula, cohort, clustered=cluster is not None))
