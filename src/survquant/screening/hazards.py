@@ -4,26 +4,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from survquant.arrays import Floats, Ints
+from survquant.arrays import Bools, Floats
 from survquant.data.cohort import Cohort, Needs
 from survquant.errors import check_choice
+from survquant.hazards.weights import risk_set_weights
 from survquant.kernels.screen import newton
 from survquant.kernels.screen.block import RiskSets
 from survquant.kernels.screen.chunk import Fits, differentiate_features, fit_features
+from survquant.screening.catalogue import UNITS
 from survquant.screening.discovery import chi_square_tail
 from survquant.screening.method import Ranking, Scores, Status, Values
 from survquant.screening.risk_sets import PooledCurves, arrange
 
 NEEDS = Needs("A Cox screen", ("right", "entry"), "baseline", ("strata", "offset"))
-UNITS = {"unit": "unit", "sd": "SD", "iqr": "interquartile range"}
 
-_FORMULAS = {
-    "ahr": lambda n, s, g: s / g,
-    "are": lambda n, s, g: 1 / g,
-    "prentice": lambda n, s, g: s,
-    "breslow": lambda n, s, g: n,
-    "tarone-ware": lambda n, s, g: np.sqrt(n),
-}
 _ENDINGS = {
     newton.RUNNING: Status.NOT_CONVERGED,
     newton.CONVERGED: Status.OK,
@@ -45,13 +39,22 @@ def prepare(
 ) -> "HazardScreen":
     """Arrange the cohort and fit its covariates. Without a `weighting`, this is ordinary Cox."""
     check_choice("per", per, UNITS)
+    sets, outcome = arrange(cohort, efron=weighting is None), cohort.outcome
+    time, weights = outcome.time[sets.order], np.ones(len(sets.dying))
     if weighting is not None:
-        check_choice("weighting", weighting, _FORMULAS)
-    sets = arrange(cohort, efron=weighting is None)
+        weights = risk_set_weights(
+            weighting,
+            time[sets.dying],
+            outcome.time,
+            outcome.event,
+            weights=cohort.weights,
+            entry=outcome.entry,
+        )
     method = HazardScreen(
         sets=sets,
         curves=PooledCurves.of(cohort, sets),
-        time=cohort.outcome.time[sets.order],
+        time=time,
+        weights=weights[:, None] / weights.mean(),
         sampled=cohort.sampled,
         start=np.zeros(cohort.x.shape[1] + 2),
         per=per,
@@ -70,6 +73,7 @@ class HazardScreen:
 
     Attributes:
         time: In the order of `sets`.
+        weights: A column of risk-set weights by group, for a feature with no missing values.
         start: The coefficients of the covariates alone, by term.
         ordinary: The Cox screen to compare with.
     """
@@ -77,6 +81,7 @@ class HazardScreen:
     sets: RiskSets
     curves: PooledCurves
     time: Floats
+    weights: Floats
     sampled: bool
     start: Floats
     per: str
@@ -135,14 +140,11 @@ class HazardScreen:
 
     def _risk_set_weights(self, values: Values) -> Floats:
         """By group and feature, or in one column if all features have the same."""
-        if self.weighting is None:
-            return np.ones((len(self.sets.dying), 1))
-        present, columns = _subsets(values)
-        with np.errstate(all="ignore"):
-            weights = _FORMULAS[self.weighting](*self.curves.before_groups(present))
-            weights[~np.isfinite(weights)] = 0  # after the last of a feature's samples
-            weights /= np.maximum(weights.mean(axis=0), np.finfo(float).tiny)
-        return weights[:, columns]
+        if self.weighting is None or not (gappy := _has_gaps(values)).any():
+            return self.weights
+        weights = np.repeat(self.weights, len(values), axis=1)
+        weights[:, gappy] = self.curves.weights(self.weighting, ~np.isnan(values[gappy]).T)
+        return weights
 
     def _unit(self, values: Values, fits: Fits) -> Floats:
         """The unit of the estimates, as a share of each feature's range."""
@@ -177,8 +179,8 @@ class HazardScreen:
 
     def _ph_statistic(self, values: Values, fits: Fits) -> Floats:
         """The score test for adding the feature times the Kaplan-Meier transform of time."""
-        present, columns = _subsets(values)
-        transform = 1 - self.curves.before_groups(present)[1][:, columns]
+        samples = values if _has_gaps(values).any() else values[:1]
+        transform = 1 - self.curves.before_groups(~np.isnan(samples).T)[1]
         plain, once, twice = (
             differentiate_features(self.sets, values, transform**power, fits.beta)
             for power in range(3)
@@ -197,12 +199,8 @@ class HazardScreen:
         return statistic * fits.mass / fits.mass_squares
 
 
-def _subsets(values: Values) -> tuple[np.ndarray, Ints]:
-    """Rows by subsets of samples, all of them first, and each feature's subset unless all share."""
-    missing = np.isnan(values)
-    gappy = missing.any(axis=1)
-    present = np.column_stack([np.ones(values.shape[1], bool), ~missing[gappy].T])
-    return present, np.cumsum(gappy) * gappy if gappy.any() else np.zeros(1, np.int64)
+def _has_gaps(values: Values) -> Bools:
+    return np.isnan(np.einsum("fs->f", values))  # quicker than testing each value
 
 
 def _status(fits: Fits) -> np.ndarray:

@@ -1,10 +1,8 @@
 """A cohort matched to its features, kept so that they can be read again."""
 
-import importlib
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from types import ModuleType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,18 +16,12 @@ from survquant.data.features import FeatureSource, Loader, SampleMatch, open_fea
 from survquant.data.formula import parse_formula
 from survquant.errors import InputError
 from survquant.inference.parallel import with_progress
+from survquant.screening.catalogue import METHODS
 from survquant.screening.executors import run_tasks
 from survquant.screening.method import Method, Values
 
 Answer = TypeVar("Answer")
 
-# Each of these modules has NEEDS and prepare(cohort, **options), and is imported when first used.
-MODULES = {
-    "cox": "hazards",
-    "weighted-cox": "hazards",
-    "quantile-adaptive": "adaptive",
-    "quantile-score": "score",
-}
 _MOST_PICKLED_VALUES = 1_000_000
 _CHANGED = "The features are not those that were screened. Run the screen again."
 
@@ -72,7 +64,7 @@ class ScreenInputs:
     def prepare(self, rows: Ints | None = None) -> Method:
         """The method for the whole cohort, or for some rows, to be called on `values[:, rows]`."""
         cohort = self.cohort if rows is None else self.cohort_of(rows)
-        return _module(self.method).prepare(cohort, **self.options)
+        return METHODS[self.method].module.prepare(cohort, **self.options)
 
     def reopened(self, features: Any, executor: Any) -> "ScreenInputs":
         """These inputs for a further pass, with the features given again unless None."""
@@ -153,12 +145,8 @@ def read_inputs(
     )
 
 
-def _module(method: str) -> ModuleType:
-    return importlib.import_module(f"survquant.screening.{MODULES[method]}")
-
-
 def _read_cohort(formula: str, data: Frame, method: str, weights: Mapping[str, Any]) -> Cohort:
-    return read_cohort(formula, data, _module(method).NEEDS, **weights)
+    return read_cohort(formula, data, METHODS[method].module.NEEDS, **weights)
 
 
 def _apply(function: Callable[[Values], Any], load: Loader) -> tuple[pa.Array, Any]:

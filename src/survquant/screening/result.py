@@ -13,6 +13,7 @@ from survquant.data.features import SampleMatch
 from survquant.errors import InputError, check_choice, listing
 from survquant.inference.display import format_number, printable
 from survquant.inference.result import Result
+from survquant.screening.catalogue import METHODS, UNITS
 from survquant.screening.discovery import inflation_factor
 from survquant.screening.inputs import ScreenInputs
 from survquant.screening.method import Ranking, Status, strongest
@@ -20,12 +21,6 @@ from survquant.screening.method import Ranking, Status, strongest
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_TITLES = {
-    "cox": "Cox screen",
-    "weighted-cox": "Weighted Cox screen",
-    "quantile-adaptive": "Quantile-adaptive screen",
-    "quantile-score": "Quantile score screen",
-}
 _DISCOVERY_RATE = 0.05
 _MOST_RANKED = 10**9
 
@@ -49,7 +44,7 @@ class ScreenResult(Result):
 
     @property
     def title(self) -> str:
-        return f"{_TITLES[self.inputs.method]} of {self.n_features:,} features"
+        return f"{METHODS[self.inputs.method].title} of {self.n_features:,} features"
 
     @property
     def n_features(self) -> int:
@@ -160,25 +155,23 @@ class ScreenResult(Result):
         if needs[kind]:
             raise InputError(f"The {kind} plot needs {needs[kind]}.")
         if kind == "overlap":
-            return plots.overlap(self.overlap(k), k)
-        table, size = self.table(), self.n_features
-        panels = {self._label(at): table[at * size : (at + 1) * size] for at in self._columns(tau)}
-        per = {"sd": "SD", "iqr": "interquartile range"}.get(
-            self.inputs.options.get("per", ""), "unit"
-        )
-        effect = "Estimate" if self.column_taus else f"Log hazard ratio per {per}"
-        if kind == "comparison":
-            return plots.comparison(table, effect)
-        if kind == "volcano":
-            return plots.volcano(panels, effect, _DISCOVERY_RATE)
+            labels = [self._label(at) for at in range(len(self.taus))]
+            return plots.overlap(self.overlap(k).iloc[:, 1:-1].notna().set_axis(labels, axis=1), k)
+        table, size, columns = self.table(), self.n_features, self._columns(tau)
+        if kind == "volcano" and len(columns) > len(self.taus) > 1:
+            columns.pop()  # the test across taus has no estimate
+        panels = {self._label(at): table.iloc[at * size : (at + 1) * size] for at in columns}
+        if kind == "qq":
+            return plots.qq(
+                panels, [inflation_factor(self.values["p_value"][at]) for at in columns]
+            )
         if kind == "manhattan":
             return plots.manhattan(panels, _DISCOVERY_RATE)
-        return plots.qq(
-            {
-                f"{self._label(at)}": table
-                for at, table in zip(self._columns(tau), panels.values(), strict=True)
-            }
-        )
+        per = UNITS[self.inputs.options.get("per", "unit")]
+        effect = METHODS[self.inputs.method].effect.format(per=per)
+        if kind == "volcano":
+            return plots.volcano(panels, effect, _DISCOVERY_RATE)
+        return plots.comparison(table, effect)
 
     def notes(self) -> list[str]:
         lines = [*self.remarks, *self.match.notes()]
@@ -242,7 +235,10 @@ class ScreenResult(Result):
 
     def _best(self, k: int) -> list[Ints]:
         k = read_count("k", k, 1, _MOST_RANKED)
-        columns = zip(self.values["statistic"], self.values["p_value"], strict=True)
+        statistics = self.values["statistic"]
+        if self.ranked_by == "statistic":  # by chance alone it grows as 1 / n
+            statistics = statistics * self.values["n"]
+        columns = zip(statistics, self.values["p_value"], strict=True)
         return [strongest(statistic, p, self.ranked_by, k) for statistic, p in columns]
 
     def _names(self, features: Ints | None) -> pd.Series:

@@ -6,7 +6,10 @@ import numpy as np
 
 from survquant.arrays import Bools, Floats, Ints
 from survquant.data.cohort import Cohort
+from survquant.errors import InputError
 from survquant.kernels.screen.block import RiskSets
+
+_MOST_EXTRA_EVENTS = 100_000
 
 
 def arrange(cohort: Cohort, *, efron: bool) -> RiskSets:
@@ -16,18 +19,18 @@ def arrange(cohort: Cohort, *, efron: bool) -> RiskSets:
     groups = int(joins[outcome.event].max(initial=-1)) + 1
     joins[joins >= leaves] = groups
     order = np.lexsort((outcome.event, joins))
-    joins, leaves, stratum_ends, died = (
-        a[order] for a in (joins, leaves, stratum_ends, outcome.event)
-    )
+    joins, leaves, stratum_ends = joins[order], leaves[order], stratum_ends[order]
     joining = np.searchsorted(joins, np.arange(groups + 1))
     ends = stratum_ends[joining[:-1]]
     leavers = np.flatnonzero((joins < groups) & (leaves < stratum_ends))
     leavers = leavers[np.argsort(leaves[leavers], kind="stable")]
+    died, copies = outcome.event[order], (np.ones(len(order)) if cohort.sampled else case[order])
     offset = np.zeros(len(order)) if cohort.offset is None else cohort.offset
     return RiskSets(
         order=order,
         joining=joining,
         dying=joining[1:] - np.bincount(joins[died], minlength=groups),
+        stepping=_count_steps(joins[died], copies[died]) if efron else np.arange(groups + 1),
         opening=np.searchsorted(ends, ends),
         leavers=leavers,
         leaving=np.searchsorted(leaves[leavers], np.arange(groups + 1)),
@@ -35,8 +38,7 @@ def arrange(cohort: Cohort, *, efron: bool) -> RiskSets:
         covariates=np.column_stack([np.ones(len(order)), _standardised(cohort.x)])[order],
         offset=(offset - offset.mean())[order],
         case=case[order] / case[outcome.event].mean(),
-        copies=(np.ones(len(order)) if cohort.sampled else case)[order],
-        efron=efron,
+        copies=copies,
     )
 
 
@@ -56,6 +58,15 @@ def _groups_at_risk(cohort: Cohort) -> tuple[Ints, Ints, Ints]:
     ends = np.searchsorted(groups, stratum_keys)
     leaves = ends if outcome.entry is None else np.searchsorted(groups, keys(outcome.entry))
     return np.searchsorted(groups, exits), leaves, ends
+
+
+def _count_steps(groups: Ints, copies: Floats) -> Ints:
+    if copies.sum() > len(copies) + _MOST_EXTRA_EVENTS:
+        raise InputError(
+            f"The frequency weights add more than {_MOST_EXTRA_EVENTS:,} events to a Cox screen. "
+            "If they do not count patients, give them as sampling_weights."
+        )
+    return np.append(0, np.cumsum(np.ceil(np.bincount(groups, copies)))).astype(np.int64)
 
 
 def _standardised(x: Floats) -> Floats:
@@ -93,6 +104,20 @@ class PooledCurves:
             None if entry is None else np.searchsorted(np.sort(entry), times),
             np.searchsorted(times, time[sets.order[sets.dying]]),
         )
+
+    def weights(self, weighting: str, present: Bools) -> Floats:
+        """What `hazards.weights` gives for one sample, for many subsets at once, averaging 1."""
+        at_risk, survival, follow_up = self.before_groups(present)
+        # Follow-up reaches zero only once a subset has run out of rows.
+        inverse = np.divide(1, follow_up, out=np.zeros_like(follow_up), where=follow_up > 0)
+        weights = {
+            "ahr": lambda: survival * inverse,
+            "are": lambda: inverse,
+            "prentice": lambda: survival,
+            "breslow": lambda: at_risk,
+            "tarone-ware": lambda: np.sqrt(np.maximum(at_risk, 0)),
+        }[weighting]() * (at_risk > 0)
+        return weights / np.maximum(weights.mean(axis=0), np.finfo(float).tiny)
 
     def before_groups(self, present: Bools) -> tuple[Floats, Floats, Floats]:
         """The number at risk, survival and follow-up, just before each group's time.

@@ -14,20 +14,13 @@ from survquant.data.columns import Frame
 from survquant.data.features import read_annotation
 from survquant.data.samples import as_text
 from survquant.errors import InputError, check_choice, listing
+from survquant.screening.catalogue import METHODS
 from survquant.screening.discovery import q_values
-from survquant.screening.inputs import MODULES, read_inputs
+from survquant.screening.inputs import read_inputs
 from survquant.screening.method import Scores
 from survquant.screening.result import ScreenResult
 
-_TAUS = (0.2, 0.5)
 _MOST_TAUS = 20
-# Each method's options, with their defaults.
-_OPTIONS: dict[str, dict[str, Any]] = {
-    "cox": {"per": "unit", "ph_test": False},
-    "weighted-cox": {"per": "unit", "weighting": "ahr", "compare": False},
-    "quantile-adaptive": {"taus": _TAUS, "variant": "ranks", "seed": 0},
-    "quantile-score": {"taus": _TAUS},
-}
 
 
 def screen(
@@ -76,7 +69,7 @@ def screen(
         executor: A Dask client. By default, the work runs on this machine's threads.
         seed: For the permutations of "quantile-adaptive".
     """
-    check_choice("method", method, MODULES)
+    check_choice("method", method, METHODS)
     given = {"taus": taus, "per": per, "weighting": weighting, "variant": variant}
     options = _read_options(method, given | {"ph_test": ph_test, "compare": compare}, seed)
     weights = {"frequency_weights": frequency_weights, "sampling_weights": sampling_weights}
@@ -111,12 +104,12 @@ def screen(
 
 
 def _read_options(method: str, given: dict[str, Any], seed: int) -> dict[str, Any]:
-    options = dict(_OPTIONS[method])
+    options = dict(METHODS[method].options)
     for name, value in given.items():
         if value is None or value is False or (name == "per" and value == "unit"):
             continue
         if name not in options:
-            takers = [other for other, known in _OPTIONS.items() if name in known]
+            takers = [other for other, entry in METHODS.items() if name in entry.options]
             raise InputError(f"{name} does not apply to {method!r}, only to {listing(takers)}.")
         options[name] = value
     if "seed" in options:

@@ -6,7 +6,7 @@ import numpy as np
 
 from survquant.arrays import Floats, Ints
 from survquant.kernels.jit import kernel
-from survquant.kernels.screen.vectors import LANES, Lanes, by_lane, size, where, workspace
+from survquant.kernels.screen.vectors import LANES, Lanes, by_lane, size, where, workspaces
 
 _ROUNDING = 1e-15
 
@@ -20,6 +20,7 @@ class RiskSets(NamedTuple):
         order: Each row's position in the cohort.
         joining: Where the rows that join at each group begin, and where the last ones end.
         dying: Where each group's deaths begin. They are the last rows to join it.
+        stepping: Where each group's steps begin. Efron's rule takes one for each death.
         opening: The first group of each group's stratum.
         leavers: The rows with delayed entry, in the order in which they leave.
         leaving: Where in `leavers` those that leave just before each group begin.
@@ -32,6 +33,7 @@ class RiskSets(NamedTuple):
     order: Ints
     joining: Ints
     dying: Ints
+    stepping: Ints
     opening: Ints
     leavers: Ints
     leaving: Ints
@@ -40,7 +42,6 @@ class RiskSets(NamedTuple):
     offset: Floats
     case: Floats
     copies: Floats
-    efron: bool
 
 
 class Block(NamedTuple):
@@ -53,9 +54,9 @@ class Block(NamedTuple):
         x: The feature, centred and divided by its range, or 0 where it is missing.
         case: The case weight, or 0 where the feature is missing.
         risk: The case weight times the relative hazard.
-        means: For each death, the step in the baseline hazard, then each term's risk-set mean.
+        means: For each step, the jump in the baseline hazard, then each term's risk-set mean.
         weights: Risk-set weights, by group.
-        history: Sums of hazard steps before each group, plain and times a mean.
+        history: Sums of those jumps before each group, plain and times a mean.
         taken: The step that led to `beta`.
         observed: Each term's weighted sum over the deaths.
         sums: One triangle for those at risk, and one for tied deaths.
@@ -79,8 +80,10 @@ class Block(NamedTuple):
 
 def new_block(sets: RiskSets) -> Block:
     rows, groups, terms = len(sets.order), len(sets.dying), sets.covariates.shape[1] + 1
-    shapes = [(rows,)] * 4 + [(rows, terms), (groups,), (groups, 2)] + [(terms,)] * 4
-    return Block(*(workspace(*shape) for shape in [*shapes, (2, terms, terms), (terms, terms)]))
+    shapes = (
+        [(rows,)] * 4 + [(int(sets.stepping[-1]), terms), (groups,), (groups, 2)] + [(terms,)] * 4
+    )
+    return Block(*workspaces([*shapes, (2, terms, terms), (terms, terms)]))
 
 
 @kernel

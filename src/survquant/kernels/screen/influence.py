@@ -3,6 +3,7 @@
 from survquant.kernels.jit import kernel
 from survquant.kernels.screen.block import Block, RiskSets
 from survquant.kernels.screen.newton import solve_covariates
+from survquant.kernels.screen.sweep import tie_share
 from survquant.kernels.screen.vectors import Lanes, by_lane, where
 
 
@@ -26,20 +27,22 @@ def find_influence(sets: RiskSets, block: Block) -> Lanes:
         if group == groups - 1 or sets.opening[group + 1] > group:
             hazard, moment = 0.0, 0.0
         history[group, 0], history[group, 1] = hazard, moment
+        first, steps = sets.stepping[group], sets.stepping[group + 1] - sets.stepping[group]
         ties = 0.0
         for row in range(dying, end):
-            ties += where(case[row] > 0, 1, 0)
-        # Under Efron's rule, those who die here bear only a part of each tied step.
+            ties += where(case[row] > 0, sets.copies[row], 0)
+        # Those who die here are at risk for only a part of each tied step.
         own_hazard, own_moment, centre, admitted = hazard, moment, 0.0, 0.0
-        for row in range(dying, end):
-            mean, share = 0.0, where(case[row] > 0, 1 / ties, 0)
+        for step in range(steps):
+            jump, mean, share = means[first + step, 0], 0.0, tie_share(ties, step, steps)
             for term in range(1, last + 1):
-                mean += direction[term] * means[row, term]
-            admitted += share
-            centre += share * mean
-            own = where(sets.efron, admitted, 1) * means[row, 0]
-            hazard, moment = hazard + means[row, 0], moment + means[row, 0] * mean
-            own_hazard, own_moment = own_hazard + own, own_moment + own * mean
+                mean += direction[term] * means[first + step, term]
+            admitted, centre = admitted + share, centre + share * mean
+            hazard, moment = hazard + jump, moment + jump * mean
+            own_hazard, own_moment = (
+                own_hazard + admitted * jump,
+                own_moment + admitted * jump * mean,
+            )
         for row in range(sets.joining[group], end):
             value = direction[last] * x[row]
             for term in range(1, last):

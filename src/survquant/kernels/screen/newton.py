@@ -5,7 +5,7 @@ Tolerances suppose that the deaths' weights average about 1.
 
 import numpy as np
 
-from survquant.kernels.jit import kernel
+from survquant.kernels.jit import inline_kernel, kernel
 from survquant.kernels.screen.block import Block, RiskSets
 from survquant.kernels.screen.sweep import sweep
 from survquant.kernels.screen.vectors import Lanes, any_lane, by_lane, size, where
@@ -14,10 +14,12 @@ RUNNING, CONVERGED, FLAT, COLLINEAR, INFINITE = range(5)
 
 _MOST_SWEEPS = 60
 # Limits on twice the rise in log likelihood that a step promises.
-_SOLVED, _NULL_SOLVED, _LEVELLED = 2e-11, 1e-8, 1e-7
-# On the way to infinity, a coefficient grows by at least one per range of its feature each step.
-_RUNAWAY_STEP = 0.3
-_LONGEST_FIRST_STEP = 5.0
+_SOLVED, _NULL_SOLVED, _LEVELLED = 2e-10, 1e-8, 1e-7
+# Steps are per range of the feature. The information's relative change is at most the step, and
+# on the way to infinity each step is 1 or more.
+_LAST_STEP, _RUNAWAY_STEP, _LONGEST_FIRST_STEP = 1e-5, 0.3, 5.0
+# A coefficient that is still climbing here has all but run out of floating point.
+_HUGE = 100.0
 _NEGLIGIBLE = 1e-12
 _EXPLAINED = 1e-9
 
@@ -32,36 +34,53 @@ def maximise(sets: RiskSets, block: Block) -> tuple[Lanes, Lanes]:
     beta, step, taken = by_lane(block.beta), by_lane(block.step), by_lane(block.taken)
     derivatives, last = by_lane(block.derivatives), len(beta) - 1
     ending, best, null, ratio = float(RUNNING), -np.inf, np.nan, np.nan
+    negligible, earlier_score, earlier_pivot = _NEGLIGIBLE * by_lane(block.observed)[0], 0.0, 0.0
     for term in range(last + 1):
         taken[term] = 0.0
     for _ in range(_MOST_SWEEPS):
         sweep(sets, block)
         likelihood, information = derivatives[0, 0], derivatives[last, last]
-        negligible = _NEGLIGIBLE * by_lane(block.observed)[0]
         better = (likelihood >= best - 100 * negligible) & (size(information) < np.inf)
         fresh, best = (ending == RUNNING) & better, where(better, likelihood, best)
-
         covariates_gain = _factorise(derivatives, negligible)
+        score, pivot = derivatives[last, 0], derivatives[last, last]
+
         freed = fresh & ~(null == null) & (covariates_gain < _NULL_SOLVED)
         null = where(freed, 2 * likelihood + covariates_gain, null)
-        ending = where(
-            freed & (derivatives[last, last] < _EXPLAINED * information), COLLINEAR, ending
-        )
+        ending = where(freed & (pivot < _EXPLAINED * information), COLLINEAR, ending)
         ending = where(freed & (information <= negligible), FLAT, ending)
 
-        free = (null == null) & (derivatives[last, last] > 0) & ~(ending == FLAT)
-        step[last] = where(free, derivatives[last, 0] / derivatives[last, last], 0)
-        gain = covariates_gain + step[last] * derivatives[last, 0]
+        free = (null == null) & (pivot > 0) & ~(ending == FLAT)
+        step[last] = where(free, score / pivot, 0)
         solve_covariates(derivatives, step, 1.0)
-        judged = fresh & free & (ending == RUNNING)
+        judged, gain = fresh & free & (ending == RUNNING), covariates_gain + step[last] * score
         ratio = where(judged, 2 * likelihood + gain - null, ratio)
-        runaway = (size(step[last]) > _RUNAWAY_STEP) & (size(step[last] / taken[last] - 1) < 0.5)
-        ending = where(judged & (gain < _SOLVED), CONVERGED, ending)
-        ending = where(judged & (gain < _LEVELLED) & runaway, INFINITE, ending)
+        ending = where(judged, _verdict(step[last], taken[last], gain, covariates_gain), ending)
         if not any_lane(ending == RUNNING):
             break
+        if last == 1:
+            step[1] *= _bend(score, pivot, earlier_score, earlier_pivot, taken[1])
+            earlier_score = where(better, score, earlier_score)
+            earlier_pivot = where(better, pivot, earlier_pivot)
         _move(beta, step, taken, ending == RUNNING, better)
-    return ending, ratio
+    return where((ending == RUNNING) & (size(beta[last]) > _HUGE), INFINITE, ending), ratio
+
+
+@inline_kernel
+def _verdict(step: Lanes, taken: Lanes, gain: Lanes, covariates_gain: Lanes) -> Lanes:
+    solved = (size(step) < _LAST_STEP) & (covariates_gain < _SOLVED)
+    runaway = (size(step) > _RUNAWAY_STEP) & (size(step / taken - 1) < 0.5) & (gain < _LEVELLED)
+    return where(solved, CONVERGED, where(runaway, INFINITE, RUNNING))
+
+
+@inline_kernel
+def _bend(
+    score: Lanes, slope: Lanes, score_before: Lanes, slope_before: Lanes, taken: Lanes
+) -> Lanes:
+    """Halley's factor for a lone term, from a cubic through two scores. It saves a sweep."""
+    curvature = (6 * (score_before - score) / taken - 2 * slope_before - 4 * slope) / taken
+    change = 0.5 * curvature * score / (slope * slope)
+    return where(size(change) < 0.2, 1 / (1 - change), 1)
 
 
 @kernel

@@ -3,7 +3,7 @@
 from survquant.arrays import Floats
 from survquant.kernels.jit import inline_kernel, kernel
 from survquant.kernels.screen.block import Block, RiskSets
-from survquant.kernels.screen.vectors import Lanes, any_lane, by_lane, exp, log, where
+from survquant.kernels.screen.vectors import Lanes, any_lane, by_lane, exp, log, size, where
 
 _AT_RISK, _TIED = 0, 1
 # Sums that subtraction has shrunk this much have lost too many digits.
@@ -25,25 +25,35 @@ def sweep(sets: RiskSets, block: Block) -> None:
             peak = 0.0
         elif sets.leaving[group] < sets.leaving[group + 1]:
             peak = _remove_leavers(sets, block, group, peak)
-        shared = sets.efron and end - dying > 1
-        ties, tied_mass = 0.0, 0.0
-        if shared:
-            _clear(sums, _TIED)
-            for row in range(dying, end):
-                ties += where(case[row] > 0, 1, 0)
-                tied_mass += case[row]
-        for row in range(sets.joining[group], end):
-            to = _TIED if shared and row >= dying else _AT_RISK
-            _add(sums, to, risk[row], x[row], sets.covariates, row)
+        first, steps = sets.stepping[group], sets.stepping[group + 1] - sets.stepping[group]
+        ties, mass = 0.0, 0.0
         for row in range(dying, end):
-            mass = case[row]
-            if shared:  # Efron's rule, backwards: each of d deaths admits a dth of them all
-                share = where(mass > 0, 1 / ties, 0)
+            ties += where(case[row] > 0, sets.copies[row], 0)
+            mass += weights[group] * case[row]
+        if steps > 1:
+            _clear(sums, _TIED)
+        for row in range(sets.joining[group], end):
+            to = _TIED if steps > 1 and row >= dying else _AT_RISK
+            _add(sums, to, risk[row], x[row], sets.covariates, row)
+        for step in range(steps):
+            share = tie_share(ties, step, steps)
+            if steps > 1:
                 for a in range(len(derivatives)):
                     for b in range(a + 1):
                         sums[_AT_RISK, a, b] += share * sums[_TIED, a, b]
-                mass = share * tied_mass
-            _add_death(sums, weights[group] * mass, means, row, derivatives)
+            _add_deaths(sums, share * mass, means, first + step, derivatives)
+
+
+@inline_kernel
+def tie_share(ties: Lanes, step: int, steps: int) -> Lanes:
+    """Efron's rule, backwards: each of d tied deaths brings a dth of them all into the risk set.
+
+    A lane with fewer deaths than there are steps sits out the first ones.
+    """
+    if steps == 1:
+        return 1.0
+    due = ties - (steps - 1 - step)
+    return where(due > 0, where(due < 1, due, 1) / ties, 0)
 
 
 @kernel
@@ -56,7 +66,7 @@ def _start(sets: RiskSets, block: Block) -> None:
         predictor = sets.offset[row] + beta[last] * x[row]
         for term in range(1, last):
             predictor += beta[term] * sets.covariates[row, term]
-        risk[row] = case[row] * exp(predictor)
+        risk[row] = case[row] * exp(predictor) if any_lane(size(predictor) > 0) else case[row]
     derivatives[0, 0] = 0.0
     for a in range(1, last + 1):
         derivatives[0, 0] += beta[a] * observed[a]
@@ -103,17 +113,16 @@ def _remove_leavers(sets: RiskSets, block: Block, group: int, peak: Lanes) -> La
 
 
 @inline_kernel
-def _add_death(sums: Lanes, mass: Lanes, means: Lanes, row: int, derivatives: Lanes) -> None:
-    last = len(derivatives) - 1
+def _add_deaths(sums: Lanes, mass: Lanes, means: Lanes, step: int, derivatives: Lanes) -> None:
     total = where(mass == 0, 1, sums[_AT_RISK, 0, 0])
     inverse = 1 / total
     hazard = mass * inverse
-    means[row, 0] = hazard
+    means[step, 0] = hazard
     derivatives[0, 0] -= mass * log(total)
-    for a in range(1, last + 1):
+    for a in range(1, len(derivatives)):
         mean = where(mass == 0, 0, sums[_AT_RISK, a, 0] * inverse)
-        means[row, a] = mean
+        means[step, a] = mean
         weighted = mass * mean
         derivatives[a, 0] -= weighted
         for b in range(1, a + 1):
-            derivatives[a, b] += hazard * sums[_AT_RISK, a, b] - weighted * means[row, b]
+            derivatives[a, b] += hazard * sums[_AT_RISK, a, b] - weighted * means[step, b]

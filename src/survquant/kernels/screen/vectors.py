@@ -5,6 +5,7 @@ most of their time checking that arrays do not overlap. LLVM splits these vector
 processor. A plain number stands for the same value in every lane.
 """
 
+import itertools
 import math
 import operator
 from collections.abc import Callable
@@ -80,6 +81,11 @@ def _broadcast(context: Any, builder: Any, source: Any, kind: _Vector, value: An
     return builder.shuffle_vector(first, first, ir.VectorType(index, LANES)(None))
 
 
+def _intrinsic(definition: Callable[..., Any]) -> Any:
+    """Untyped, since calls leave out the first parameter."""
+    return intrinsic(definition)
+
+
 def _operator(names: str, signature: Any, emit: Callable[..., Any]) -> None:
     """Compile these operators, where they meet a vector, as `emit(builder, *operands)`."""
 
@@ -114,12 +120,12 @@ _operator("or_ ior", FLAGS(FLAGS, FLAGS), ir.IRBuilder.or_)
 _operator("invert", FLAGS(FLAGS), ir.IRBuilder.not_)
 
 
-@intrinsic
+@_intrinsic
 def where(typing: Any, flags: Any, chosen: Any, other: Any) -> Any:
     return NUMBERS(FLAGS, NUMBERS, NUMBERS), _lowering(ir.IRBuilder.select)
 
 
-@intrinsic
+@_intrinsic
 def any_lane(typing: Any, flags: Any) -> Any:
     def emit(builder: Any, value: Any) -> Any:
         return cgutils.is_not_null(builder, builder.bitcast(value, ir.IntType(LANES)))
@@ -127,7 +133,7 @@ def any_lane(typing: Any, flags: Any) -> Any:
     return types.boolean(FLAGS), _lowering(emit)
 
 
-@intrinsic
+@_intrinsic
 def _as_exponent(typing: Any, rounded: Any) -> Any:
     def emit(builder: Any, value: Any) -> Any:
         bits = builder.shl(builder.bitcast(value, _WORDS), _WORDS(_MANTISSA_BITS))
@@ -136,7 +142,7 @@ def _as_exponent(typing: Any, rounded: Any) -> Any:
     return NUMBERS(NUMBERS), _lowering(emit)
 
 
-@intrinsic
+@_intrinsic
 def _split_twos(typing: Any, number: Any) -> Any:
     """A number as a whole power of 2 and a factor between the square roots of 1/2 and 2."""
 
@@ -177,15 +183,16 @@ def size(x: Lanes) -> Lanes:
     return where(x < 0, -x, x)
 
 
-def workspace(*shape: int) -> Floats:
-    """Zeros with a last axis of lanes, placed so that no vector straddles a line of the cache."""
-    count = math.prod(shape) * LANES
-    spare = np.zeros(count + _LINE_BYTES // 8)
-    start = -spare.ctypes.data % _LINE_BYTES // 8
-    return spare[start : start + count].reshape(*shape, LANES)
+def workspaces(shapes: list[tuple[int, ...]]) -> list[Floats]:
+    """Arrays with a last axis of lanes, placed so that no vector straddles a line of the cache."""
+    ends = list(itertools.accumulate(math.prod(shape) * LANES for shape in shapes))
+    spare = np.empty(ends[-1] + _LINE_BYTES // 8)
+    room = spare[-spare.ctypes.data % _LINE_BYTES // 8 :]
+    parts = zip([0, *ends], ends, shapes, strict=False)
+    return [room[start:end].reshape(*shape, LANES) for start, end, shape in parts]
 
 
-@intrinsic
+@_intrinsic
 def by_lane(typing: Any, array: Any) -> Any:
     """A contiguous array's last axis as vectors. The array must outlive this view of it."""
     view = types.Array(NUMBERS, array.ndim - 1, "C")

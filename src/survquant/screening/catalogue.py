@@ -1,0 +1,51 @@
+"""The screening methods by name. Each one's module is imported when it is first used."""
+
+import importlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+UNITS = {"unit": "unit", "sd": "SD", "iqr": "interquartile range"}
+
+_TAUS = (0.2, 0.5)
+_HAZARD_EFFECT = "Log hazard ratio per {per}"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A method. Its module has `NEEDS`, and `prepare(cohort, **options)` gives a `Method`.
+
+    Attributes:
+        effect: What the estimates are, for an axis.
+        options: Those that apply, with their defaults.
+    """
+
+    title: str
+    module_name: str
+    effect: str
+    options: Mapping[str, Any]
+
+    @property
+    def module(self) -> ModuleType:
+        return importlib.import_module(f"survquant.screening.{self.module_name}")
+
+
+METHODS = {
+    "cox": Entry("Cox screen", "hazards", _HAZARD_EFFECT, {"per": "unit", "ph_test": False}),
+    "weighted-cox": Entry(
+        "Weighted Cox screen",
+        "hazards",
+        _HAZARD_EFFECT,
+        {"per": "unit", "weighting": "ahr", "compare": False},
+    ),
+    "quantile-adaptive": Entry(
+        "Quantile-adaptive screen",
+        "adaptive",
+        "Percentile’s change per IQR",
+        {"taus": _TAUS, "variant": "ranks", "seed": 0},
+    ),
+    "quantile-score": Entry(
+        "Quantile score screen", "score", "Partial correlation", {"taus": _TAUS}
+    ),
+}
