@@ -1,7 +1,9 @@
 from . import datasets as datasets
 from . import simulate as simulate
+from .curves.baseline import baseline_table as baseline_table
 from .curves.incidence import cumulative_incidence as cumulative_incidence
 from .curves.logrank import logrank as logrank
+from .curves.rates import incidence_rates as incidence_rates
 from .curves.survival import kaplan_meier as kaplan_meier
 from .curves.survival import nelson_aalen as nelson_aalen
 from .curves.turnbull import turnbull as turnbull
@@ -10,6 +12,7 @@ from .data import portals as portals
 from .data.dates import follow_up as follow_up
 from .data.tables import read_table as read_table
 from .errors import InputError as InputError
+from .forest.forest import quantile_forest as quantile_forest
 from .hazards.cox import cox as cox
 from .hazards.fine_gray import fine_gray as fine_gray
 from .hazards.weighted import weighted_cox as weighted_cox

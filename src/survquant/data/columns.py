@@ -1,5 +1,6 @@
 """Columns of a user's frame as plain arrays: numbers, or labels coded as a factor."""
 
+import unicodedata
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
@@ -194,7 +195,8 @@ def check_spelling(factor: Factor, label: str, index: pd.Index) -> None:
         return
     seen: dict[str, int] = {}
     for code, level in enumerate(factor.levels):
-        other = seen.setdefault("".join(str(level).split()).casefold(), code)
+        plain = unicodedata.normalize("NFKC", str(level)).casefold()
+        other = seen.setdefault("".join(plain.split()), code)
         if other != code:
             rarer = min(factor.codes == code, factor.codes == other, key=np.count_nonzero)
             raise InputError(

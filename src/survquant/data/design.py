@@ -82,7 +82,7 @@ class Design:
         """The columns of a term, or the one column, with this name."""
         spans = {column: range(at, at + 1) for at, column in enumerate(self.names)}
         for term in self.terms:
-            spans |= {":".join(map(_short_label, term.variables)): term.columns}
+            spans |= {":".join(map(short_label, term.variables)): term.columns}
         spans |= {term.name: term.columns for term in self.terms}
         if name not in spans:
             known = (name for name in spans if name)
@@ -148,7 +148,7 @@ def read_groups(formula: Formula, scope: Scope) -> Factor:
     """The groups that the right side's variables mark, for curves and their tests."""
     if not formula.variables:
         return Factor(np.zeros(len(scope.index), dtype=np.int64), ("all",))
-    groups = cross({_short_label(part): scope.labels(part).trimmed() for part in formula.variables})
+    groups = cross({short_label(part): scope.labels(part).trimmed() for part in formula.variables})
     _check_level_count(groups, " + ".join(part.label for part in formula.variables))
     return groups
 
@@ -174,7 +174,7 @@ def _key(stratum: Expression) -> str:
     return f"strata({stratum.label})"
 
 
-def _short_label(variable: Expression) -> str:
+def short_label(variable: Expression) -> str:
     if variable.function in ("factor", "cut", "quantile_groups") and variable.arguments:
         return variable.arguments[0].label
     if variable.function == "rcs" and variable.arguments:
@@ -237,8 +237,8 @@ def _column_names(term: Term, values: dict[Expression, Values]) -> Iterator[str]
     def name(variable: Expression, piece: int) -> str:
         value = values[variable]
         if isinstance(value, Factor):
-            return f"{_short_label(variable)}[{value.levels[piece]}]"
-        return variable.label if value.ndim == 1 else f"{_short_label(variable)}[{piece + 1}]"
+            return f"{short_label(variable)}[{value.levels[piece]}]"
+        return variable.label if value.ndim == 1 else f"{short_label(variable)}[{piece + 1}]"
 
     for pieces in product(*term.pieces):
         yield ":".join(map(name, term.variables, pieces)) or INTERCEPT

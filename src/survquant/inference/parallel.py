@@ -51,12 +51,21 @@ def parallel_map(function: Callable[[Task], Answer], tasks: Iterable[Task]) -> I
         pool.shutdown(cancel_futures=True)
 
 
-def with_progress(steps: Iterable[Answer], label: str, total: int | None) -> Iterator[Answer]:
-    """Pass the steps through, with a bar in the terminal once they have taken a while."""
-    deadline = time.monotonic() + _SECONDS_BEFORE_BAR
+def with_progress(
+    steps: Iterable[Answer],
+    label: str,
+    total: int | None,
+    size: Callable[[Answer], int] = lambda _: 1,
+) -> Iterator[Answer]:
+    """Pass the steps through, with a bar in the terminal once they have taken a while.
+
+    `size` says how much of the `total` a step is.
+    """
+    deadline, done = time.monotonic() + _SECONDS_BEFORE_BAR, 0
     show: Callable[[int], None] | None = None
     with ExitStack() as stack:
-        for done, step in enumerate(steps, start=1):
+        for step in steps:
+            done += size(step)
             if show is None and time.monotonic() > deadline:
                 show = _open_bar(stack, label, total)
             if show is not None:

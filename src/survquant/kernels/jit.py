@@ -30,6 +30,14 @@ def inline_kernel(function: Function) -> Function:
     return _compile(function, inline="always")
 
 
+def step_kernel(function: Function) -> Function:
+    """Compile a step that only other kernels call, and that allocates nothing.
+
+    Such a step need not count references to its arrays, which costs more than a short loop.
+    """
+    return _compile(function, fastmath=_REORDERING, _nrt=False, no_cpython_wrapper=True)
+
+
 def _compile(function: Any, **options: Any) -> Any:
     # numba names its cache files after the function and misses edits to helpers in other files.
     function.__qualname__ += f"_{_fingerprint(function):08x}"

@@ -1,0 +1,69 @@
+"""The coefficient plot: one panel for each term, with its effect against tau."""
+
+from collections.abc import Mapping, Sequence
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from survquant.errors import InputError
+from survquant.plots.style import COLOURS, FONT_SIZE, GUIDE, line_style, literal, panels
+
+MAX_PANELS = 60
+
+
+def plot_coefficients(
+    table: pd.DataFrame,
+    terms: Sequence[str],
+    overlays: Mapping[str, pd.DataFrame],
+    response: str,
+    level: float,
+) -> Figure:
+    """Draw a table with `band_lower` and `band_upper`, and overlays with a column for each term."""
+    if not 0 < len(terms) <= MAX_PANELS:
+        raise InputError(f"Choose from 1 to {MAX_PANELS} coefficients to draw, with terms=.")
+    figure, grid = panels(len(terms), height=2.8 if len(terms) < 4 else 2.3)
+    for axes, term in zip(grid, terms, strict=True):
+        _draw_effect(axes, table[table["term"] == term], level)
+        for position, (name, effects) in enumerate(overlays.items(), start=1):
+            if term in effects:
+                axes.plot(effects[term], linewidth=1.3, label=name, **line_style(position))
+        axes.set_title(literal(term, 36), fontsize=FONT_SIZE + 1)
+        axes.set_xlim(0, min(table["tau"].max() + table["tau"].min(), 1))
+        axes.set_xlabel("Percentile")
+    for axes in grid:
+        if (place := axes.get_subplotspec()) and place.is_first_col():
+            axes.set_ylabel(f"Effect on {literal(response, 24)}")
+    entries = {
+        label: handle
+        for axes in grid
+        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    figure.legend(
+        list(entries.values()),
+        list(entries),
+        loc="outside lower center",
+        ncols=3,
+        frameon=False,
+        fontsize=FONT_SIZE,
+    )
+    return figure
+
+
+def _draw_effect(axes: Axes, rows: pd.DataFrame, level: float) -> None:
+    tau, colour = rows["tau"], COLOURS[0]
+    axes.axhline(0, color=GUIDE, linewidth=0.8)
+    marker = "o" if len(rows) <= 25 else ""
+    axes.plot(tau, rows["estimate"], color=colour, marker=marker, markersize=2.5, label="Estimate")
+    if rows["lower"].notna().any():
+        shades = (("", 0.28, "pointwise interval"), ("band_", 0.12, "simultaneous band"))
+        for prefix, opacity, name in shades:
+            lower, upper = rows[f"{prefix}lower"], rows[f"{prefix}upper"]
+            label = f"{100 * level:g}% {name}"
+            axes.fill_between(tau, lower, upper, color=colour, alpha=opacity, lw=0, label=label)
+    if rows["estimate"].isna().all():
+        axes.text(0.5, 0.6, "not reached", transform=axes.transAxes, ha="center", color=GUIDE)
+    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_formatter(PercentFormatter(1, symbol=""))
+    axes.yaxis.set_major_locator(MaxNLocator(5))

@@ -1,0 +1,119 @@
+"""Fast replicates for large cohorts: plans the route that the coarse kernel follows."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from survquant.arrays import Bools, Floats
+from survquant.inference.resampling import Multipliers
+from survquant.kernels.coarse_replicates import Route, coarse_replicates
+from survquant.kernels.exact_process import Trace
+from survquant.kernels.simplex import new_simplex
+from survquant.quantile.coefficients import split_space
+from survquant.quantile.problem import Problem
+from survquant.quantile.process import follow, sides
+
+_STATIONS = 12
+_BAND_SDS = 3.5
+
+
+def is_worthwhile(problem: Problem, weights: Floats, last_tau: float) -> bool:
+    """Whether the process passes enough events for full replicates to be slow."""
+    passed = np.count_nonzero(problem.rows.censored == 0)
+    passed = min(passed, last_tau * len(weights))
+    return bool(passed * np.sqrt(len(weights)) > 1e5 and passed > 30 * len(problem.lift))
+
+
+def coarse_refit(
+    problem: Problem, weights: Floats, multipliers: Multipliers, taus: Floats
+) -> Callable[[Floats], tuple[Floats, Floats]]:
+    """A function from sets of weights to whitened planes at `taus`, and their drifts.
+
+    A replicate that strays from the rows near a fitted plane is refitted in full.
+    """
+    even = np.linspace(0, taus[-1], _STATIONS + 1)[1:]
+    apart = np.abs(even[:, None] - taus).min(axis=1) > taus[-1] / (2 * _STATIONS)
+    stations = np.union1d(even[apart], taus)
+    trace = follow(problem, weights[None], stations)
+    wanted = np.searchsorted(stations, taus)
+    drift = trace.drift[0, wanted]
+    # Taus share a route if they lose the same rows, such as those of one low-risk group.
+    lost = np.array([np.count_nonzero(_moves(problem, direction)) for direction in drift])
+    solved = ~np.isnan(trace.coefficients[0, wanted, 0]) & (lost < len(weights))
+    legs = [np.flatnonzero(solved & (lost == count)) for count in np.unique(lost[solved])]
+    inflation = _design_effect(problem, weights, multipliers)
+    routes = [
+        _plan(problem, weights, stations[: wanted[leg[-1]] + 1], trace, inflation) for leg in legs
+    ]
+
+    def refit(draws: Floats) -> tuple[Floats, Floats]:
+        planes = np.full((len(draws), *drift.shape), np.nan)
+        drifts = np.tile(drift, (len(draws), 1, 1))
+        simplex = new_simplex(problem.rows)
+        for leg, route in zip(legs, routes, strict=True):
+            visited = np.full((len(draws), *route.planes.shape), np.nan)
+            coarse_replicates(simplex, route, draws, visited)
+            planes[:, leg] = visited[:, wanted[leg]]
+        for at, strayed in enumerate(np.isnan(planes[:, :, 0]) & solved):
+            if strayed.any():
+                full = follow(problem, draws[[at]], taus[strayed])
+                planes[at, strayed], drifts[at, strayed] = full.coefficients[0], full.drift[0]
+        return planes, drifts
+
+    return refit
+
+
+def _moves(problem: Problem, direction: Floats) -> Bools:
+    return np.abs(direction @ problem.rows.x) > 1e-7
+
+
+def _design_effect(problem: Problem, weights: Floats, multipliers: Multipliers) -> float:
+    """How much clusters and unequal weights inflate the variance of a count of early events."""
+    early = np.flatnonzero(problem.rows.censored == 0)
+    early = early[: len(early) // 2 + 1]
+    random = np.random.default_rng(0)
+    counts = [problem.merge(multipliers.draw(random, 1))[0, early].sum() for _ in range(24)]
+    return max(float(np.var(counts) / np.mean(weights[early]) ** 2 / len(early)), 1.0)
+
+
+def _plan(
+    problem: Problem, weights: Floats, stations: Floats, trace: Trace, inflation: float
+) -> Route:
+    """The route to the last station. Rows that are lost by then keep their fitted sides."""
+    x, events, width = problem.rows.x, problem.rows.censored == 0, len(problem.lift)
+    planes, failures = trace.coefficients[0, : len(stations)], trace.failures[0, : len(stations)]
+    live = ~_moves(problem, trace.drift[0, len(stations) - 1])
+    determined, free = split_space(x.T[live]) if not live.all() else (np.eye(width), x.T[:0])
+    advance = 1 - (1 - stations) / (1 - np.append(0, stations[:-1]))
+    previous, failed, total = np.ones(len(weights)), np.zeros(width), x @ weights
+    corrections, radii, crossed, near = [], [], [], []
+    for plane, failure, fraction in zip(planes, failures, advance, strict=True):
+        at_risk = total - failed - x @ (weights * (~events & (previous < 0)))
+        corrections.append(failure - failed - fraction * at_risk)
+        residuals, side = sides(problem, plane)
+        side[side == 0] = 1
+        distance = np.where(live, np.abs(residuals) * problem.rows.inverse_norm, np.inf)
+        # A replicate's plane moves past about sqrt(width * failures) events at a typical row.
+        variance = inflation * np.count_nonzero(events & (side < 0)) * (1 - fraction)
+        count = int(2 * _BAND_SDS * np.sqrt(width * variance)) + 20 * width
+        gaps = distance[events & live]
+        limit = np.partition(gaps, count)[count] if count < len(gaps) else np.finfo(float).max
+        radii.append(min(limit, 1e100) * max(np.sqrt(width) / 2, 1))
+        for chosen, rows in ((crossed, side != previous), (near, distance <= limit)):
+            chosen.append((np.flatnonzero(rows), side[rows]))
+        previous, failed = side, failure
+    return Route(
+        planes,
+        advance,
+        np.array(corrections),
+        np.array(radii),
+        *_pack(crossed),
+        *_pack(near),
+        np.ascontiguousarray(np.vstack([free, determined])),
+        len(free),
+    )
+
+
+def _pack(lists: list[tuple[np.ndarray, Floats]]) -> tuple[np.ndarray, np.ndarray, Floats]:
+    rows, side = zip(*lists, strict=True)
+    return np.concatenate(rows), np.cumsum([0, *map(len, rows)]), np.concatenate(side)

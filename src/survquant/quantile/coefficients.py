@@ -1,0 +1,50 @@
+"""Coefficients at each tau, which know the combinations that the data leave undetermined."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from survquant.arrays import Bools, Floats
+
+_FREE = 1e-7
+
+
+@dataclass(frozen=True, eq=False)
+class Coefficients:
+    """Fitted planes, with taus and then columns on the last two axes.
+
+    Attributes:
+        values: One solution at each tau, or NaN if there is none. Read it through `combine`.
+        drift: A generic direction, of length 1 when whitened, along which that solution could
+            move and fit as well; zero if it is unique.
+        whitening: The matrix that puts covariates on a common scale.
+    """
+
+    values: Floats
+    drift: Floats
+    whitening: Floats
+
+    def __getitem__(self, index: int | slice | tuple | np.ndarray) -> "Coefficients":
+        return replace(self, values=self.values[index], drift=self.drift[index])
+
+    def combine(self, rows: Floats) -> Floats:
+        """Each row's combination of the coefficients, on the last axis; NaN if undetermined."""
+        combined = self.values @ rows.T
+        # Whitening leaves rounding error where a difference of tied times should be exactly zero.
+        size = np.linalg.norm(rows @ self.whitening, axis=1)
+        heights = np.linalg.norm(self.values @ np.linalg.inv(self.whitening).T, axis=-1)
+        combined[np.abs(combined) < 1e-11 * heights[..., None] * size] = 0
+        if self.drift.any():
+            combined[np.abs(self.drift @ rows.T) > _FREE * size] = np.nan
+        return combined
+
+    def identified(self) -> Bools:
+        """Whether every coefficient is determined, at each tau."""
+        return ~np.any(np.isnan(self.values) | (self.drift != 0), axis=-1)
+
+
+def split_space(x: Floats) -> tuple[Floats, Floats]:
+    """Orthonormal rows that span what whitened rows `x` determine, and what they leave free."""
+    variances, axes = np.linalg.eigh(x.T @ x)
+    determined = variances > 1e-10 * max(variances[-1], 1)
+    return axes.T[determined], axes.T[~determined]

@@ -1,0 +1,79 @@
+"""What every quantile method provides, and the mirror that turns left censoring into right."""
+
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+from survquant.arrays import Floats
+from survquant.data.cohort import Cohort
+from survquant.kernels.exact_process import TAU_TOLERANCE
+from survquant.quantile.coefficients import Coefficients
+
+
+@dataclass(frozen=True)
+class Resampling:
+    """How to draw the replicates. The same settings draw the same weights at any taus."""
+
+    replicates: int
+    seed: int
+    kind: str
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """A method's answer at some taus.
+
+    Attributes:
+        replicates: The same shape as `estimate`, with the replicates on a first axis.
+        notes: How the solver ended, and how the replicates were made.
+    """
+
+    estimate: Coefficients
+    replicates: Coefficients
+    notes: list[str] = field(default_factory=list)
+    log_likelihood: Floats | None = None
+
+
+class Estimator(Protocol):
+    """A method prepared for one cohort. It must pickle."""
+
+    @property
+    def title(self) -> str:
+        """The method's name, for the summary."""
+
+    def solve(self, taus: Floats, resampling: Resampling) -> Solution:
+        """Fit at rising taus."""
+
+    def reach(self) -> tuple[float, float]:
+        """The least and greatest tau at which every coefficient is identified."""
+
+
+def mirror(cohort: Cohort) -> Cohort:
+    """A left-censored cohort as the right-censored one of minus its response."""
+    return replace(cohort, outcome=replace(cohort.outcome, kind="right", time=-cohort.outcome.time))
+
+
+@dataclass(frozen=True)
+class Mirrored:
+    """An estimator for left censoring, from one that was prepared on the mirrored cohort."""
+
+    inner: Estimator
+
+    @property
+    def title(self) -> str:
+        return f"{self.inner.title}, left-censored"
+
+    def solve(self, taus: Floats, resampling: Resampling) -> Solution:
+        # Just past each mirrored tau, so that a flat stretch still gives its smallest value.
+        solution = self.inner.solve(1 - taus[::-1] + 2 * TAU_TOLERANCE, resampling)
+        estimate, replicates = solution.estimate[::-1], solution.replicates[:, ::-1]
+        likelihood = solution.log_likelihood
+        return Solution(
+            replace(estimate, values=-estimate.values),
+            replace(replicates, values=-replicates.values),
+            solution.notes,
+            None if likelihood is None else likelihood[::-1],
+        )
+
+    def reach(self) -> tuple[float, float]:
+        low, high = self.inner.reach()
+        return 1 - high, 1 - low

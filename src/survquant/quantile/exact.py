@@ -1,0 +1,93 @@
+"""The default estimator: Huang's exact process, with its bootstrap."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from survquant.arrays import Floats
+from survquant.data.cohort import Cohort
+from survquant.inference.resampling import Multipliers, bootstrap
+from survquant.kernels.simplex import OPTIMAL
+from survquant.quantile import coarse
+from survquant.quantile.coefficients import Coefficients
+from survquant.quantile.estimator import Resampling, Solution
+from survquant.quantile.problem import Problem
+from survquant.quantile.process import follow, last_identified_tau, prepare, read_trace
+
+Refit = Callable[[Floats], tuple[Floats, Floats]]
+
+STALLED_NOTE = (
+    "The simplex stopped early, because the covariates are too close to collinear for "
+    "floating-point arithmetic. Later percentiles are NaN: simplify the model."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class ExactProcess:
+    """Peng and Huang's estimating equation, solved with no grid."""
+
+    problem: Problem
+    weights: Floats
+    multipliers: Multipliers
+    title = "Censored quantile regression (exact process)"
+
+    @classmethod
+    def of(cls, cohort: Cohort) -> "ExactProcess":
+        return cls(*prepare(cohort))
+
+    def reach(self) -> tuple[float, float]:
+        return 0.0, self._max_tau
+
+    @functools.cached_property
+    def _max_tau(self) -> float:
+        return last_identified_tau(self.problem, self.weights)
+
+    def solve(self, taus: Floats, resampling: Resampling) -> Solution:
+        trace = follow(self.problem, self.weights[None], taus)
+        if not np.isnan(trace.reach[0]):
+            vars(self)["_max_tau"] = float(trace.reach[0])
+        solved = trace.status[0] == OPTIMAL
+        notes = [f"Solved exactly in {trace.pivots[0]:,} pivots." if solved else STALLED_NOTE]
+        is_coarse = self.is_coarse(taus, resampling)
+
+        def refit(draws: Floats) -> tuple[Floats, Floats]:
+            replicates = follow(self.problem, draws, taus)
+            return replicates.coefficients, replicates.drift
+
+        if is_coarse:
+            refit = coarse.coarse_refit(self.problem, self.weights, self.multipliers, taus)
+        replicates = self.replicate(refit, len(taus), resampling)
+        notes += describe(resampling, is_coarse)
+        return Solution(read_trace(self.problem, trace), replicates, notes)
+
+    def is_coarse(self, taus: Floats, resampling: Resampling) -> bool:
+        if not resampling.replicates or self.problem.rows.censored.all():
+            return False
+        if resampling.kind == "auto":
+            return coarse.is_worthwhile(self.problem, self.weights, taus[-1])
+        return resampling.kind == "coarse"
+
+    def replicate(self, refit: Refit, taus: int, resampling: Resampling) -> Coefficients:
+        """Bootstrap a function from weights of the distinct rows to whitened planes and drifts."""
+        problem = self.problem
+        draws = np.empty((0, 2, taus, len(problem.lift)))
+        if resampling.replicates:
+            draws = bootstrap(
+                lambda weights: np.stack(refit(problem.merge(weights)), axis=1),
+                self.multipliers,
+                resampling.replicates,
+                resampling.seed,
+            )
+        drift = draws[:, 1] @ problem.whitening.T
+        return Coefficients(problem.restore(draws[:, 0]), drift, problem.whitening)
+
+
+def describe(resampling: Resampling, is_coarse: bool = False) -> list[str]:
+    """How the intervals were made, in words."""
+    if not resampling.replicates:
+        return []
+    way = ", each on a coarse grid of taus" if is_coarse else ""
+    count, seed = resampling.replicates, resampling.seed
+    return [f"Intervals come from {count:,} multiplier-bootstrap replicates{way} (seed {seed})."]

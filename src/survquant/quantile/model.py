@@ -1,0 +1,83 @@
+"""A quantile model that is ready to be solved at any taus."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from survquant.arrays import Floats
+from survquant.curves.events import event_table
+from survquant.data.cohort import Cohort
+from survquant.quantile.estimator import Estimator, Resampling
+
+# Close to the end of the reach, too many replicates fall short for an interval.
+_MARGIN = 0.9
+_STEPS = (0.1, 0.05, 0.02, 0.01, 0.005, 0.002, 0.001, 1e-4, 1e-5, 1e-6)
+
+
+@dataclass(frozen=True, eq=False)
+class QuantileModel:
+    """A cohort, its estimator and how to resample it.
+
+    Attributes:
+        data: The rows and columns that the model used, for questions that change a covariate.
+        options: The names of the weight, subject and cluster columns that were given.
+    """
+
+    cohort: Cohort
+    data: pd.DataFrame
+    options: dict[str, str]
+    estimator: Estimator
+    resampling: Resampling
+
+    @classmethod
+    def of(
+        cls,
+        cohort: Cohort,
+        frame: pd.DataFrame,
+        options: dict[str, str | None],
+        estimator: Estimator,
+        resampling: Resampling,
+    ) -> "QuantileModel":
+        given = {option: column for option, column in options.items() if column is not None}
+        formula = cohort.design.formula
+        assert formula.outcome is not None
+        data = frame[
+            list(dict.fromkeys([*formula.outcome.columns, *formula.columns, *given.values()]))
+        ]
+        if cohort.sample.rows_dropped:
+            data = data.iloc[cohort.rows]
+        return cls(cohort, data, given, estimator, resampling)
+
+    def usable_range(self) -> tuple[float, float]:
+        """The taus that both the model and the cohort as a whole reach, less a margin."""
+        low, high = self.estimator.reach()
+        outcome = self.cohort.outcome
+        if outcome.kind == "left":
+            return 1 - _within(1 - low, self._share_observed(-outcome.time)), high
+        if outcome.kind == "interval":
+            return low, _MARGIN * high
+        return low, _within(high, self._share_observed(outcome.time))
+
+    def _share_observed(self, time: Floats) -> float:
+        outcome = self.cohort.outcome
+        return (
+            1 - event_table(time, outcome.event, self.cohort.weights, outcome.entry).survival()[-1]
+        )
+
+    def default_taus(self, least: int = 4) -> Floats:
+        """Round taus in the usable range, at the widest spacing that gives `least` of them."""
+        low, high = self.usable_range()
+        for step in _STEPS:
+            multiples = np.arange(np.floor(low / step) + 1, np.floor(high / step + 1e-9) + 1)
+            taus = np.round(multiples * step, 9)
+            taus = taus[(taus > 0) & (taus < 1)]
+            if len(taus) >= least:
+                return taus
+        return np.array([0.25, 0.5, 0.75])
+
+
+def _within(model_reach: float, cohort_reach: float) -> float:
+    # One group with hardly any events should not hold back the taus of all the others.
+    is_outlier = model_reach < cohort_reach / 3
+    return _MARGIN * (cohort_reach if is_outlier else min(model_reach, cohort_reach))
