@@ -1,0 +1,1 @@
+"""Forests that predict percentiles and curves of censored times."""

@@ -1,0 +1,43 @@
+"""Covariates as one-byte ranks, which is all that a tree needs of them."""
+
+import numpy as np
+
+from survquant.arrays import Floats
+from survquant.errors import InputError
+from survquant.inference.parallel import parallel_map
+from survquant.kernels.forest.grow import Ranks, rank_codes
+
+_EDGES = 127
+_VALUES_PER_TASK = 1 << 18
+
+
+def _column_spans(x: Floats) -> list[slice]:
+    step = max(_VALUES_PER_TASK // max(len(x), 1), 1)
+    return [slice(start, start + step) for start in range(0, x.shape[1], step)]
+
+
+def find_edges(x: Floats) -> Floats:
+    """For each column, evenly spaced order statistics of its known values."""
+
+    def of(span: slice) -> Floats:
+        lines = np.array(x[:, span].T, np.float64, order="C")
+        lines.sort(axis=1)
+        known = np.count_nonzero(~np.isnan(lines), axis=1)[:, None]
+        return np.take_along_axis(lines, known * np.arange(1, _EDGES + 1) // (_EDGES + 1), axis=1)
+
+    if np.ndim(x) != 2 or not x.shape[1]:
+        raise InputError("A forest needs at least one covariate. For none, use kaplan_meier.")
+    return np.concatenate(list(parallel_map(of, _column_spans(x))))
+
+
+def encode(x: Floats, edges: Floats) -> Ranks:
+    """One line of ranks for each column. NaN takes the rank of the median."""
+    if np.ndim(x) != 2 or x.shape[1] != len(edges):
+        raise InputError(f"The forest takes rows of {len(edges):,} values, not {np.shape(x)}.")
+    ranks = np.empty(x.shape[::-1], np.uint8)
+
+    def fill(span: slice) -> None:
+        rank_codes(np.array(x[:, span].T, np.float64, order="C"), edges[span], ranks[span])
+
+    list(parallel_map(fill, _column_spans(x)))
+    return ranks

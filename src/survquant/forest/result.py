@@ -1,0 +1,185 @@
+"""A grown quantile forest: importance, out-of-bag error and predictions."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from survquant.arrays import Floats, Ints
+from survquant.data.arguments import read_count, read_numbers, read_taus
+from survquant.data.columns import Frame, as_frame
+from survquant.data.design import Design
+from survquant.errors import InputError
+from survquant.forest.features import Features, from_columns, from_matrix
+from survquant.forest.ranks import encode
+from survquant.forest.trees import Forest
+from survquant.inference.display import format_number
+from survquant.inference.result import Result
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MOST_SHOWN = 10
+_FAULTS = ("no neighbours; grow more trees", "a covariate is missing", "no features for this ID")
+_NO_NEIGHBOURS, _INCOMPLETE, _UNMATCHED = 2, 3, 4
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class ForestResult(Result):
+    """A forest that predicts from the Kaplan-Meier curve of each row's neighbours.
+
+    Attributes:
+        terms: Those of the formula, then the features.
+        importance: Terms by taus.
+        horizon: Where the check loss caps times and predictions.
+        index: The labels of the fitted rows.
+        matrix_id: The column of IDs, if the features came from a matrix of their own.
+    """
+
+    taus: Floats
+    terms: tuple[str, ...]
+    importance: Floats
+    horizon: float
+    time_label: str
+    errors: pd.DataFrame
+    forest: Forest
+    design: Design
+    index: pd.Index
+    matrix_id: str | None
+    input_notes: tuple[str, ...]
+
+    @property
+    def title(self) -> str:
+        return "Quantile forest"
+
+    def table(self) -> pd.DataFrame:
+        """How much shuffling each term raises a tree's check loss, by tau and then term.
+
+        `importance` is in the units of time; `relative` divides it by the loss with no covariates.
+        """
+        count = len(self.terms)
+        baseline = self.errors["baseline_loss"].to_numpy()
+        return pd.DataFrame(
+            {
+                "tau": self.taus.repeat(count),
+                "term": list(self.terms) * len(self.taus),
+                "importance": self.importance.ravel("F"),
+                "relative": (self.importance / np.where(baseline > 0, baseline, np.nan)).ravel("F"),
+                "note": self.errors["note"].array.repeat(count),
+            }
+        )
+
+    def top(self, k: int = _MOST_SHOWN) -> pd.DataFrame:
+        """The rows of the table for the most important terms at each tau.
+
+        Args:
+            k: How many terms to keep at each tau.
+        """
+        ranked = self.table().sort_values(["tau", "importance"], ascending=[True, False])
+        return ranked.groupby("tau").head(read_count("k", k, 1, 10**9)).reset_index(drop=True)
+
+    def summary_table(self) -> pd.DataFrame:
+        return self.top()
+
+    def out_of_bag_error(self) -> pd.DataFrame:
+        """The check loss at each tau, that with no covariates, and the share that is explained."""
+        return self.errors.copy()
+
+    def notes(self) -> list[str]:
+        explained = ", ".join(
+            f"{row.note or format(row.explained, '.1%')} at tau {row.tau:g}"
+            for row in self.errors.itertuples()
+        )
+        notes = [
+            f"{len(self.forest.trees.seeds):,} trees, leaf size {self.forest.leaf_size:,}. "
+            f"The check loss caps {self.time_label} at {format_number(self.horizon)}.",
+            f"Share of the loss that the covariates explain, out of bag: {explained}.",
+        ]
+        if len(self.terms) > _MOST_SHOWN:
+            notes.append(f"The best {_MOST_SHOWN} of {len(self.terms):,} terms are shown.")
+        if len(self.forest.trees.nodes) == len(self.forest.trees.seeds):
+            notes.append("No tree could split: there are too few rows or events for the leaf size.")
+        return [*notes, *self.input_notes]
+
+    def predict(
+        self, new: Frame | None = None, taus: ArrayLike | None = None, *, features: Any = None
+    ) -> pd.DataFrame:
+        """Percentiles of time, by row and then tau.
+
+        Args:
+            new: Rows of covariates. By default, the fitted rows, predicted out of bag.
+            taus: Any percentiles. By default, those of the fit.
+            features: The new rows' features, if the fitted ones came from a matrix.
+        """
+        shares = self.taus if taus is None else read_taus(taus)
+        index, values, faults = self._read(new, features, shares, ())
+        return _tidy(index, "tau", shares, values, faults, "not reached")
+
+    def predict_survival(
+        self, new: Frame | None, times: ArrayLike, *, features: Any = None
+    ) -> pd.DataFrame:
+        """Survival, by row and then time.
+
+        Args:
+            new: Rows of covariates, or None for the fitted rows, predicted out of bag.
+            times: On the formula's scale.
+            features: The new rows' features, if the fitted ones came from a matrix.
+        """
+        points = read_numbers("times", times)
+        index, values, faults = self._read(new, features, (), points)
+        return _tidy(index, "time", points, values, faults, "beyond the follow-up of similar rows")
+
+    def plot(self, *, top: int = 15) -> "Figure":
+        """The relative importance of the leading terms, with a panel for each tau.
+
+        Args:
+            top: How many terms to show, chosen by their highest importance at any tau.
+        """
+        from survquant.plots.importance import plot_importance
+
+        return plot_importance(self.table(), read_count("top", top, 1, 100))
+
+    def _read(
+        self, new: Frame | None, matrix: Any, taus: ArrayLike, times: ArrayLike
+    ) -> tuple[pd.Index, Floats, Ints]:
+        if (matrix is not None) != (self.matrix_id is not None and new is not None):
+            raise InputError(
+                "Give features= when predicting new rows from a forest that was grown on a matrix "
+                "of features, and only then."
+            )
+        forest = self.forest
+        if new is None:
+            values, has_neighbours = forest.read(forest.data.ranks, forest.places, taus, times)
+            return self.index, values, _NO_NEIGHBOURS * ~has_neighbours
+        frame = as_frame(new)
+        terms, extra = self.design.encode(frame).x, self._features(frame, matrix)
+        x = np.zeros((len(forest.edges), len(frame)))
+        x[: terms.shape[1]], x[terms.shape[1] :, extra.rows] = terms.T, extra.values
+        values, has_neighbours = forest.read(encode(x.T, forest.edges), None, taus, times)
+        faults = np.full(len(frame), _UNMATCHED)
+        faults[extra.rows] = _NO_NEIGHBOURS * ~has_neighbours[extra.rows]
+        faults[np.isnan(terms).any(axis=1)] = _INCOMPLETE
+        values[faults > 0] = np.nan
+        return frame.index, values, faults
+
+    def _features(self, frame: pd.DataFrame, matrix: Any) -> Features:
+        names = self.terms[len(self.design.terms) :]
+        if matrix is None:
+            return from_columns(frame, names)
+        return from_matrix(frame, matrix, self.matrix_id, names)
+
+
+def _tidy(
+    index: pd.Index, name: str, points: Floats, values: Floats, faults: Ints, otherwise: str
+) -> pd.DataFrame:
+    reasons = np.maximum(faults[:, None], np.isnan(values)).ravel()
+    return pd.DataFrame(
+        {
+            "row": index.to_flat_index().repeat(len(points)),
+            name: np.tile(points, len(index)),
+            "estimate": values.ravel(),
+            "note": pd.Index(["", otherwise, *_FAULTS]).take(reasons),
+        }
+    )

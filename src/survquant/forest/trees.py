@@ -1,0 +1,203 @@
+"""A survival forest on plain arrays: growing it, and predicting from it."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from survquant.arrays import Bools, Floats, Ints
+from survquant.curves.events import PERCENTILE_TOLERANCE
+from survquant.data.arguments import read_count
+from survquant.errors import InputError
+from survquant.forest.ranks import encode, find_edges
+from survquant.inference.parallel import parallel_map, with_progress
+from survquant.kernels.forest.grow import CHILD, START, STOP, Positions, Ranks, Training, grow_tree
+from survquant.kernels.forest.read import (
+    Trees,
+    find_leaves,
+    forest_curves,
+    leaf_percentiles,
+    tree_importance,
+)
+from survquant.quantile.loss import CheckLoss
+
+DEFAULT_TREES = 500
+MAX_TREES = 20_000
+# Beyond this many rows in a tree, more trees serve better than deeper ones.
+_MOST_SAMPLED = 25_000
+_MOST_MEMBERS = 250_000_000
+_TREES_PER_TASK = 20
+_ROWS_PER_TASK = 128
+_IMPORTANCE_TRIES = 2_000
+
+
+@dataclass(frozen=True, eq=False)
+class Forest:
+    """Trees, and the rows that they were grown on, sorted by time with events first.
+
+    Attributes:
+        edges: For each column, the percentiles that turn its values into ranks.
+        places: Where each of the caller's rows stands in the sorted order.
+    """
+
+    trees: Trees
+    data: Training
+    edges: Floats
+    places: Ints
+    leaf_size: int
+
+    def percentiles(self, x: Floats, taus: ArrayLike) -> Floats:
+        """Rows by taus, with NaN where a percentile is not reached."""
+        return self.read(encode(x, self.edges), None, taus, ())[0]
+
+    def survival(self, x: Floats, times: ArrayLike) -> Floats:
+        """Rows by times, with NaN beyond the follow-up of a row's neighbours."""
+        return self.read(encode(x, self.edges), None, (), times)[0]
+
+    def read(
+        self, ranks: Ranks, own: Ints | None, taus: ArrayLike, times: ArrayLike
+    ) -> tuple[Floats, Bools]:
+        """Each row's percentiles and then survival, and whether it has any neighbours.
+
+        With `own`, those sorted rows of the forest's own ranks are predicted out of bag.
+        """
+        shares, tau_places = np.unique(np.asarray(taus, float).ravel(), return_inverse=True)
+        points, time_places = np.unique(np.asarray(times, float).ravel(), return_inverse=True)
+        columns = np.concatenate([tau_places, len(shares) + time_places, [-1]])
+        rows = np.arange(ranks.shape[1]) if own is None else own
+        levels = _levels(shares)
+        values = np.empty((len(rows), len(columns)))
+
+        def read(start: int) -> None:
+            span = slice(start, start + _ROWS_PER_TASK)
+            leaves = find_leaves(self.trees, ranks, rows[span])
+            units = np.full(len(leaves), -1) if own is None else self.data.units[rows[span]]
+            curves = forest_curves(self.trees, self.data, leaves, units, levels, points)
+            values[span] = curves[:, columns]
+
+        starts = range(0, len(rows), _ROWS_PER_TASK)
+        list(with_progress(parallel_map(read, starts), "Predicting", len(starts)))
+        return values[:, :-1], values[:, -1] > 0
+
+    def importance(self, taus: Floats, groups: Ints, loss: CheckLoss) -> Floats:
+        """Groups of columns by rising taus: how shuffling a group raises a tree's check loss.
+
+        `loss` holds the forest's own outcomes, in their sorted order.
+        """
+        trees, data, levels = self.trees, self.data, _levels(taus)
+        scoring = groups, taus, loss.capped, loss.shares, min(2 * len(data.time), _IMPORTANCE_TRIES)
+        shape = groups.max() + 1, len(taus)
+
+        def score(batch: range) -> tuple[Floats, float]:
+            rises, total = np.zeros(shape), 0.0
+            for tree in batch:
+                predicted = leaf_percentiles(trees, tree, data, levels, loss.horizon)
+                total += tree_importance(trees, tree, data, predicted, *scoring, rises)
+            return rises, total
+
+        rises, total = np.zeros(shape), 0.0
+        for part, weight in parallel_map(score, _batches(len(trees.seeds))):
+            rises, total = rises + part, total + weight
+        return rises / (total or np.nan)
+
+
+def grow_forest(
+    x: Floats,
+    time: Floats,
+    event: Bools,
+    *,
+    weights: Floats | None = None,
+    clusters: Ints | None = None,
+    trees: int = DEFAULT_TREES,
+    leaf_size: int | None = None,
+    candidates: int | None = None,
+    always: int = 0,
+    seed: int = 0,
+) -> Forest:
+    """Grow trees, each with its splits from half of the rows and its leaves from the others.
+
+    Args:
+        x: Rows by columns. NaN is read as the column's median.
+        time: The time of each row's event or censoring.
+        event: Which rows are events.
+        weights: Positive sampling weights.
+        clusters: Codes from 0 for the units that are sampled whole.
+        trees: The number of trees.
+        leaf_size: The fewest rows that a split leaves on either side. The default grows with them.
+        candidates: How many columns each split draws to choose from.
+        always: How many leading columns each split tries besides.
+        seed: The same seed gives the same forest, whatever the order of the rows.
+    """
+    trees, seed = read_count("trees", trees, 1, MAX_TREES), read_count("seed", seed, 0, 2**63 - 1)
+    time, event = np.asarray(time, np.float64), np.asarray(event, bool)
+    _check_outcome(len(x), time, event)
+    edges = find_edges(x)
+    data, places = _sort(encode(x, edges), time, event, weights, clusters)
+    if trees * data.share * len(x) > _MOST_MEMBERS:
+        raise InputError(f"{trees:,} trees on {len(x):,} rows would need over 1 GB. Grow fewer.")
+    if leaf_size is None:
+        leaf_size = round(2.5 * (data.share * len(x)) ** (1 / 3))
+    drawn = len(edges) - always
+    if candidates is None:
+        candidates = math.ceil(20 + 3 * math.sqrt(drawn))
+    leaf_size = read_count("leaf_size", leaf_size, 1, 10**9)
+    splitting = leaf_size, always, min(read_count("candidates", candidates, 1, 10**9), drawn)
+
+    seeds, batches = _seeds(seed, trees), _batches(trees)
+
+    def grow(batch: range) -> list[tuple[Positions, Positions]]:
+        return [grow_tree(data, *splitting, seeds[tree]) for tree in batch]
+
+    grown = with_progress(parallel_map(grow, batches), "Growing trees", len(batches))
+    joined = _join([tree for batch in grown for tree in batch], seeds)
+    return Forest(joined, data, edges, places, leaf_size)
+
+
+def _sort(
+    ranks: Ranks, time: Floats, event: Bools, weights: Floats | None, clusters: Ints | None
+) -> tuple[Training, Ints]:
+    """The rows in the trees' order, and the place of each."""
+    weights = np.ones(len(time)) if weights is None else weights / np.max(weights)
+    # Rows that tie on all these keys are interchangeable, so the caller's order cannot matter.
+    mixed = np.einsum("i,ij->j", _seeds(0, len(ranks)), ranks)
+    order = np.lexsort((*([] if clusters is None else [clusters]), weights, mixed, ~event, time))
+    units = np.arange(len(time)) if clusters is None else clusters[order]
+    share = min(0.5, _MOST_SAMPLED / len(time))
+    ranks = np.take(ranks, order, axis=1)
+    return Training(ranks, time[order], event[order], weights[order], units, share), np.argsort(
+        order
+    )
+
+
+def _batches(trees: int) -> list[range]:
+    return [range(trees)[at : at + _TREES_PER_TASK] for at in range(0, trees, _TREES_PER_TASK)]
+
+
+def _check_outcome(rows: int, time: Floats, event: Bools) -> None:
+    if not time.shape == event.shape == (rows,) or not np.isfinite(time).all():
+        raise InputError(f"Each of the {rows:,} rows needs one finite time and one event mark.")
+    if rows < 2:
+        raise InputError("A forest needs at least two rows, and many more to be of use.")
+    if not event.any():
+        raise InputError("There are no events to learn from. Check which value marks an event.")
+
+
+def _seeds(seed: int, count: int) -> Ints:
+    return np.random.default_rng(seed).integers(0, 2**63 - 1, count)
+
+
+def _levels(taus: Floats) -> Floats:
+    """How low survival must be for each percentile to have been reached."""
+    return 1 - taus * (1 - PERCENTILE_TOLERANCE)
+
+
+def _join(trees: list[tuple[Positions, Positions]], seeds: Ints) -> Trees:
+    """Lay the trees end to end, moving each one's pointers along."""
+    parts = list(zip(*trees, strict=True))
+    nodes, members = map(np.concatenate, parts)
+    sizes, counts = (np.array([len(part) for part in side]) for side in parts)
+    roots = np.cumsum(sizes) - sizes
+    nodes[:, CHILD] += np.repeat(roots, sizes) * (nodes[:, CHILD] > 0)
+    nodes[:, START : STOP + 1] += np.repeat(np.cumsum(counts) - counts, sizes)[:, None]
+    return Trees(nodes, members, np.append(roots, len(nodes)), seeds)

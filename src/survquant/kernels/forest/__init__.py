@@ -1,0 +1,1 @@
+"""Growing survival trees, and reading them."""

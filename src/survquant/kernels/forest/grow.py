@@ -1,0 +1,219 @@
+"""Grows one honest survival tree: some rows choose its splits, and others fill its leaves.
+
+Rows are sorted by time, events first, and every node keeps that order, so a node's hazard takes
+one pass. Covariates are one-byte ranks, stored as one line for each covariate.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from survquant.arrays import Bools, Floats, Ints
+from survquant.kernels.jit import inline_kernel, kernel
+
+Ranks = NDArray[np.uint8]
+Positions = NDArray[np.int32]
+
+# A node's fields. A leaf has no CHILD; the right child follows the left; its rows are a span.
+COLUMN, THRESHOLD, CHILD, START, STOP = range(5)
+FIELDS = 5
+SPLITS, FILLS = 1, 2
+
+_BINS = 16
+# How much a difference between early and late hazards counts, beside one in overall hazard.
+_SHAPE_WEIGHT = 0.5
+
+
+class Training(NamedTuple):
+    """The sorted rows. `share` of the units choose a tree's splits, and as many fill its leaves."""
+
+    ranks: Ranks
+    time: Floats
+    event: Bools
+    weights: Floats
+    units: Ints
+    share: float
+
+
+@inline_kernel
+def draw(state: Ints, count: int) -> int:
+    """A random whole number below `count`, from Knuth's 64-bit congruential generator."""
+    state[0] = state[0] * 6364136223846793005 + 1442695040888963407
+    return (((state[0] >> 33) & 0x7FFFFFFF) * count) >> 31
+
+
+@kernel
+def rank_codes(values: Floats, edges: Floats, out: Ranks) -> None:
+    """Code each line of values by its 127 sorted edges: those below, plus those not above."""
+    for column in range(len(values)):
+        line = edges[column]
+        for row in range(values.shape[1]):
+            value = line[63] if math.isnan(values[column, row]) else values[column, row]
+            below, not_above, step = 0, 0, 64
+            while step:
+                below += step * (line[below + step - 1] < value)
+                not_above += step * (line[not_above + step - 1] <= value)
+                step >>= 1
+            out[column, row] = below + not_above
+
+
+@inline_kernel
+def role(seed: int, unit: int, share: float) -> int:
+    """What a tree uses a unit for. A hash decides, so that nothing needs storing."""
+    bits = np.uint64(seed) + np.uint64(unit) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    place = np.int64(bits >> np.uint64(11)) / 2.0**53
+    return SPLITS * (place < share) + FILLS * (place >= 1 - share)
+
+
+@kernel
+def _rows_in_role(wanted: int, seed: int, units: Ints, share: float) -> Positions:
+    rows, count = np.empty(len(units), np.int32), 0
+    for row in range(len(units)):
+        rows[count] = row
+        count += role(seed, units[row], share) == wanted
+    return rows[:count].copy()
+
+
+@kernel
+def _residuals(data: Training, rows: Positions, level: Floats, shape: Floats) -> bool:
+    """Fill in two standardised martingale residuals of a node's rows, if they vary at all.
+
+    `level` is the log-rank score. `shape` weighs each time by the share of events before it.
+    """
+    time, event, weights = data.time, data.event, data.weights
+    count, at_risk, events = len(rows), 0.0, 0.0
+    for row in rows:
+        at_risk += weights[row]
+        events += weights[row] * event[row]
+    if events == 0:
+        return False
+    hazard = tilted = passed = level_squares = shape_squares = products = 0.0
+    first = 0
+    while first < count:
+        last, leaving, dying = first, 0.0, 0.0
+        while last < count and time[rows[last]] == time[rows[first]]:
+            leaving += weights[rows[last]]
+            dying += weights[rows[last]] * event[rows[last]]
+            last += 1
+        tilt = (passed + dying / 2) / events - 0.5
+        step = dying / max(at_risk, leaving)
+        hazard, tilted = hazard + step, tilted + tilt * step
+        for at in range(first, last):
+            row = rows[at]
+            level[at] = weights[row] * (event[row] - hazard)
+            shape[at] = weights[row] * (event[row] * tilt - tilted)
+            level_squares += level[at] ** 2
+            shape_squares += shape[at] ** 2
+            products += level[at] * shape[at]
+        at_risk, passed, first = at_risk - leaving, passed + dying, last
+    if level_squares < 1e-20 * events**2:
+        return False
+    slope = products / level_squares
+    unexplained = shape_squares - slope * products
+    shape_factor = (
+        math.sqrt(_SHAPE_WEIGHT / unexplained) if unexplained > 1e-9 * level_squares else 0
+    )
+    level_factor = 1 / math.sqrt(level_squares)
+    for at in range(count):
+        shape[at] = (shape[at] - slope * level[at]) * shape_factor
+        level[at] *= level_factor
+    return True
+
+
+@kernel
+def _best_cut(
+    ranks: Ranks, level: Floats, shape: Floats, leaf_size: int, sums: Floats, state: Ints
+) -> tuple[float, int]:
+    """The gain and the highest rank on the left, for the best of some evenly spaced cuts."""
+    low, high, count = ranks[0], ranks[0], len(ranks)
+    for rank in ranks:
+        low, high = min(low, rank), max(high, rank)
+    if low == high:
+        return 0.0, 0
+    # The cuts fall differently each time, so that the forest as a whole is smooth.
+    stretch, shift = (_BINS << 16) // (np.int64(high) - low + 1), draw(state, 1 << 16)
+    shift -= np.int64(low) * stretch
+    for at in range(_BINS + 1):
+        sums[at, 0] = sums[at, 1] = sums[at, 2] = 0.0
+    for at in range(count):
+        bucket = np.uint64((ranks[at] * stretch + shift) >> 16)
+        sums[bucket, 0] += 1.0
+        sums[bucket, 1] += level[at]
+        sums[bucket, 2] += shape[at]
+    best, best_bucket, left, left_level, left_shape = 0.0, 0, 0.0, 0.0, 0.0
+    for at in range(_BINS):
+        left += sums[at, 0]
+        left_level += sums[at, 1]
+        left_shape += sums[at, 2]
+        gain = (left_level**2 + left_shape**2) / (left * (count - left))
+        if min(left, count - left) >= leaf_size and gain > best * (1 + 1e-9):
+            best, best_bucket = gain, at
+    return best, (((best_bucket + 1) << 16) - 1 - shift) // stretch
+
+
+@kernel
+def _partition(rows: Positions, line: Ranks, threshold: int, spare: Positions) -> tuple[int, int]:
+    """Move the left rows to the front, in order. Return their count and the middle of the gap."""
+    left, right, highest, lowest = 0, 0, 0, 255
+    for row in rows:
+        rank = np.int64(line[row])
+        is_left = rank <= threshold
+        rows[left] = spare[right] = row
+        left, right = left + is_left, right + 1 - is_left
+        highest, lowest = max(highest, rank * is_left), min(lowest, rank + 255 * is_left)
+    for at in range(right):
+        rows[left + at] = spare[at]
+    return left, (highest + lowest) // 2
+
+
+@kernel
+def grow_tree(
+    data: Training, leaf_size: int, always: int, candidates: int, seed: int
+) -> tuple[Positions, Positions]:
+    """A tree's nodes, and the rows that fill its leaves.
+
+    Each split tries the first `always` columns, and `candidates` drawn from the others.
+    """
+    ranks = data.ranks
+    state, columns = np.full(1, seed), np.arange(len(ranks))
+    choosers = _rows_in_role(np.int64(SPLITS), seed, data.units, data.share)
+    members = _rows_in_role(np.int64(FILLS), seed, data.units, data.share)
+    size = len(choosers)
+    nodes = np.zeros((2 * (size // leaf_size) + 1, FIELDS), np.int32)
+    spans = np.zeros((len(nodes), 2), np.int32)
+    level, shape, sums = np.empty(size), np.empty(size), np.empty((_BINS + 1, 4))
+    gathered, spare = np.empty(size, np.uint8), np.empty(size + len(members), np.int32)
+    spans[0, 1], nodes[0, STOP], node, child = size, len(members), -1, 1
+    while node + 1 < child:
+        node += 1
+        rows = choosers[spans[node, 0] : spans[node, 1]]
+        if len(rows) < 2 * leaf_size or not _residuals(data, rows, level, shape):
+            continue
+        best, column, threshold = 0.0, np.int64(0), np.int64(0)
+        least = max(leaf_size, len(rows) // 20)
+        for turn in range(always + candidates):
+            if turn >= always:
+                other = turn + draw(state, len(columns) - turn)
+                columns[turn], columns[other] = columns[other], columns[turn]
+            line = ranks[columns[turn]]
+            for at in range(len(rows)):
+                gathered[at] = line[np.uint32(rows[at])]
+            gain, cut = _best_cut(gathered[: len(rows)], level, shape, least, sums, state)
+            if gain > best * (1 + 1e-9):
+                best, column, threshold = gain, columns[turn], cut
+        if best > 0:
+            left, threshold = _partition(rows, ranks[column], threshold, spare)
+            spans[child, 0], spans[child + 1, 1] = spans[node, 0], spans[node, 1]
+            spans[child, 1] = spans[child + 1, 0] = spans[node, 0] + left
+            start, stop = nodes[node, START], nodes[node, STOP]
+            left = _partition(members[start:stop], ranks[column], threshold, spare)[0]
+            nodes[child, START], nodes[child + 1, STOP] = start, stop
+            nodes[child, STOP] = nodes[child + 1, START] = start + left
+            nodes[node, COLUMN], nodes[node, THRESHOLD] = column, threshold
+            nodes[node, CHILD] = child
+            child += 2
+    return nodes[:child].copy(), members

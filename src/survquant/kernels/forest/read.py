@@ -1,0 +1,212 @@
+"""Reads trees: forest-weighted Kaplan-Meier curves, and the importance of covariates."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from survquant.arrays import Bools, Floats, Ints
+from survquant.kernels.forest.grow import (
+    CHILD,
+    COLUMN,
+    FILLS,
+    SPLITS,
+    START,
+    STOP,
+    THRESHOLD,
+    Positions,
+    Ranks,
+    Training,
+    draw,
+    role,
+)
+from survquant.kernels.jit import inline_kernel, kernel
+
+
+class Trees(NamedTuple):
+    """Every tree's nodes and leaves' rows, end to end. `roots` ends with the count of nodes."""
+
+    nodes: Positions
+    members: Positions
+    roots: Ints
+    seeds: Ints
+
+
+@inline_kernel
+def _child(nodes: Positions, node: int, rank: int) -> int:
+    return np.int64(nodes[node, CHILD]) + (rank > nodes[node, THRESHOLD])
+
+
+@kernel
+def find_leaves(trees: Trees, ranks: Ranks, rows: Ints) -> Ints:
+    """The leaf of each tree that each of these rows of `ranks` falls in."""
+    nodes, roots = trees.nodes, trees.roots[:-1]
+    leaves = np.empty((len(rows), len(roots)), np.int64)
+    reached = np.empty(len(rows), np.int64)
+    for tree in range(len(roots)):
+        for at in range(len(rows)):
+            reached[at] = roots[tree]
+        # All rows go down a level together, so that none waits for memory or a mispredicted branch.
+        moving = True
+        while moving:
+            moving = False
+            for at in range(len(rows)):
+                node = reached[at]
+                child = _child(nodes, node, ranks[nodes[node, COLUMN], rows[at]])
+                is_split = nodes[node, CHILD] > 0
+                reached[at] = child if is_split else node
+                moving |= is_split
+        for at in range(len(rows)):
+            leaves[at, tree] = reached[at]
+    return leaves
+
+
+@inline_kernel
+def _weigh(rows: Positions, mass: Floats, marks: Ints) -> None:
+    """Share one unit among the rows of a leaf."""
+    share = 1 / max(len(rows), 1)
+    for row in rows:
+        mass[np.uint32(row)] += share
+        marks[np.uint32(row >> 6)] |= 1 << (row & 63)
+
+
+@kernel
+def _read_curve(
+    rows: Positions,
+    mass: Floats,
+    time: Floats,
+    event: Bools,
+    levels: Floats,
+    times: Floats,
+    out: Floats,
+) -> None:
+    """When a weighted curve first falls to each of `levels`, and then its value at `times`.
+
+    The rows are in order of time, events first, so that tied rows can be taken one by one.
+    """
+    at_risk = 0.0
+    for at in range(len(rows)):
+        at_risk += mass[at]
+    for at in range(len(out)):
+        out[at] = np.nan
+    survival, level, point = 1.0, 0, 0
+    for at in range(len(rows)):
+        now = time[rows[at]]
+        while point < len(times) and times[point] < now:
+            out[len(levels) + point] = survival
+            point += 1
+        remaining = max(at_risk - mass[at], 0.0) if at + 1 < len(rows) else 0.0
+        survival *= remaining / max(at_risk, 1e-300) if event[rows[at]] else 1.0
+        at_risk = remaining
+        while level < len(levels) and survival <= levels[level]:
+            out[level] = now
+            level += 1
+        if level == len(levels) and point == len(times):
+            return
+    for at in range(point, len(times)):
+        if len(rows) and (survival == 0 or times[at] == time[rows[-1]]):
+            out[len(levels) + at] = survival
+
+
+@kernel
+def forest_curves(
+    trees: Trees, data: Training, leaves: Ints, own: Ints, levels: Floats, times: Floats
+) -> Floats:
+    """For each line of leaves: its percentiles, its survival at `times`, and its neighbours' count.
+
+    `own` is the unit that each line belongs to, or -1 for a new row. A unit is not its own
+    neighbour, and does not use the trees whose splits it chose.
+    """
+    nodes, members, seeds = trees.nodes, trees.members, trees.seeds
+    _, time, event, weights, units, share = data
+    out = np.empty((len(leaves), len(levels) + len(times) + 1))
+    mass, marks = np.zeros(len(time)), np.zeros(len(time) // 64 + 1, np.int64)
+    rows, masses = np.empty(len(time), np.int32), np.empty(len(time))
+    for line in range(len(leaves)):
+        unit = own[line]
+        for tree, leaf in enumerate(leaves[line]):
+            if unit < 0 or role(seeds[tree], unit, share) != SPLITS:
+                _weigh(members[nodes[leaf, START] : nodes[leaf, STOP]], mass, marks)
+        # One bit for each row finds the neighbours in order of time, with no sorting.
+        count = 0
+        for word in range(len(marks)):
+            bits, marks[word] = marks[word], 0
+            while bits:
+                row = 64 * word + trailing_zeros(bits)
+                rows[count], masses[count], mass[row] = row, mass[row] * weights[row], 0.0
+                count += unit < 0 or units[row] != unit
+                bits &= bits - 1
+        _read_curve(rows[:count], masses, time, event, levels, times, out[line])
+        out[line, -1] = count
+    return out
+
+
+@kernel
+def leaf_percentiles(
+    trees: Trees, tree: int, data: Training, levels: Floats, horizon: float
+) -> Floats:
+    """For each node of one tree, its Kaplan-Meier percentiles capped at the horizon.
+
+    They are NaN for a node that is not a leaf, or has no rows.
+    """
+    nodes = trees.nodes[trees.roots[tree] : trees.roots[tree + 1]]
+    predicted, masses = np.full((len(nodes), len(levels)), np.nan), np.empty(len(data.time))
+    for node in range(len(nodes)):
+        rows = trees.members[nodes[node, START] : nodes[node, STOP]]
+        if len(rows) and not nodes[node, CHILD]:
+            for at in range(len(rows)):
+                masses[at] = data.weights[rows[at]]
+            line = predicted[node]
+            _read_curve(rows, masses, data.time, data.event, levels, levels[:0], line)
+            for at in range(len(line)):
+                line[at] = line[at] if line[at] < horizon else horizon
+    return predicted
+
+
+@kernel
+def tree_importance(
+    trees: Trees,
+    tree: int,
+    data: Training,
+    predicted: Floats,
+    groups: Ints,
+    taus: Floats,
+    capped: Floats,
+    shares: Floats,
+    tries: int,
+    rises: Floats,
+) -> float:
+    """Add up how one tree's check loss rises when a group of columns comes from another row.
+
+    It scores random rows that are not in its leaves, and returns the sum of their `shares`.
+    """
+    nodes, root, seed, ranks = trees.nodes, trees.roots[tree], trees.seeds[tree], data.ranks
+    state, total = np.full(1, ~seed), 0.0
+    last_try = np.full(len(rises), -1)
+    for attempt in range(tries):
+        row, donor = draw(state, len(capped)), draw(state, len(capped))
+        if shares[row] == 0 or role(seed, data.units[row], data.share) == FILLS:
+            continue
+        total += shares[row]
+        leaf = node = root
+        while nodes[leaf, CHILD]:
+            leaf = _child(nodes, leaf, ranks[nodes[leaf, COLUMN], row])
+        while nodes[node, CHILD]:
+            column = nodes[node, COLUMN]
+            group, onward = groups[column], _child(nodes, node, ranks[column, row])
+            other = _child(nodes, node, ranks[column, donor])
+            # A group matters only from the first split at which the donor goes the other way.
+            if other != onward and last_try[group] != attempt:
+                last_try[group] = attempt
+                while nodes[other, CHILD]:
+                    column = nodes[other, COLUMN]
+                    source = donor if groups[column] == group else row
+                    other = _child(nodes, other, ranks[column, source])
+                for at in range(len(taus)):
+                    old = capped[row] - predicted[leaf - root, at]
+                    new = capped[row] - predicted[other - root, at]
+                    rise = new * (taus[at] - (new < 0)) - old * (taus[at] - (old < 0))
+                    rises[group, at] += 0.0 if math.isnan(rise) else shares[row] * rise
+            node = onward
+    return total
