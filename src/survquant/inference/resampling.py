@@ -124,6 +124,7 @@ class Resampled:
         for at in zip(*np.nonzero(lost), strict=True):
             verdict = "no interval: " if np.isnan(spread[at]) else ""
             notes[at] = f"{verdict}{lost[at]} of {len(self.draws)} replicates fell short"
+        notes[(lost > 0) & (lost == len(self.draws))] = "no interval: too few subjects determine it"
         notes[self._is_fixed(spread)] = "no interval: every replicate gave this value"
         notes[np.isnan(self.estimate)] = undetermined
         return notes

@@ -38,6 +38,8 @@ class Band(NamedTuple):
     step_bits: Ints  # the same memory by blocks: non-negative floats sort as their bits do
     nearest: Floats  # the least step in each block
     nearest_bits: Ints
+    met: Ints  # the places of the rows that are met next, together
+    delays: Floats  # two keys that order those rows
     centre: Floats
     state: np.ndarray
 
@@ -58,6 +60,8 @@ def new_band(rows: int, width: int) -> Band:
         step_bits=steps.view(np.int64).reshape(blocks, BLOCK),
         nearest=nearest,
         nearest_bits=nearest.view(np.int64),
+        met=np.empty(blocks * BLOCK, dtype=np.int64),
+        delays=np.empty((blocks * BLOCK, 2)),
         centre=np.empty(width),
         state=np.zeros(1, dtype=_STATE),
     )
@@ -175,6 +179,35 @@ def least_step(band: Band) -> float:
     for block in range(padded_size(band) // BLOCK):
         least = min(least, bits[block])
     return np.int64(least).view(np.float64)
+
+
+@step_kernel
+def list_met(band: Band, within: float) -> int:
+    """List the rows whose step is at most `within`, and count them."""
+    met, steps, count = band.met, band.steps, 0
+    for block in range(padded_size(band) // BLOCK):
+        if band.nearest[block] <= within:
+            for place in range(block * BLOCK, (block + 1) * BLOCK):
+                if steps[np.uint64(place)] <= within:
+                    met[count] = place
+                    count += 1
+    return count
+
+
+@step_kernel
+def partition_met(band: Band, low: int, high: int) -> int:
+    """Split part of that list around one row, with those met earlier in front; give its index."""
+    met, delays, middle = band.met, band.delays, low
+    pivot = met[high - 1]
+    for at in range(low, high - 1):
+        gap = delays[met[at], 0] - delays[pivot, 0]
+        if abs(gap) <= 1e-9 * abs(delays[pivot, 0]):
+            gap = delays[met[at], 1] - delays[pivot, 1]
+        if gap < 0:
+            met[at], met[middle] = met[middle], met[at]
+            middle += 1
+    met[high - 1], met[middle] = met[middle], pivot
+    return middle
 
 
 @step_kernel

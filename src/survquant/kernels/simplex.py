@@ -20,12 +20,14 @@ from survquant.kernels.band import (
     Band,
     Rows,
     least_step,
+    list_met,
     load_members,
     longest_safe_step,
     measure_residuals,
     measure_steps,
     new_band,
     padded_size,
+    partition_met,
     select_members,
     update_nearest,
 )
@@ -184,7 +186,7 @@ def _release(simplex: Simplex, slot: int) -> None:
 
 @step_kernel
 def _follow_edge(simplex: Simplex, slope: float) -> int:
-    """Move along `direction` past every kink that leaves it downhill; give the place that stops it."""
+    """Move along `direction` while that is downhill, and give the place of the row that ends it."""
     band, direction, state = simplex.band, simplex.direction, simplex.state[0]
     length = np.sqrt(dot(direction, direction))
     widening = 1.0
@@ -196,16 +198,13 @@ def _follow_edge(simplex: Simplex, slope: float) -> int:
             step = least_step(band)
             if not step < safe:
                 break
-            place = _first_met(simplex, step + band.state[0].tolerance / length)
-            row = band.members[place]
-            slope -= simplex.kink[row] * abs(band.speed[place])
-            if slope <= state.slack:
+            met = list_met(band, step + band.state[0].tolerance / length)
+            if met > 1:
+                _measure_delays(simplex, met)
+            place, slope = _cross_in_order(simplex, met, slope)
+            if place >= 0:
                 _move(simplex, band.residual[place] / band.speed[place])
                 return place
-            add_row(simplex.pull, -band.sign[place] * simplex.kink[row], band.x, place)
-            simplex.side[row] = band.sign[place] = -band.sign[place]
-            band.steps[place] = np.inf
-            update_nearest(band, place // BLOCK)
         if safe == np.inf:
             return -1
         _move(simplex, safe)
@@ -224,43 +223,53 @@ def _move(simplex: Simplex, step: float) -> None:
 
 
 @step_kernel
-def _first_met(simplex: Simplex, within: float) -> int:
-    """The place of the first row met, among those whose step is at most `within`."""
-    band = simplex.band
-    met = first = 0
-    for block in range(padded_size(band) // BLOCK):
-        if band.nearest[block] <= within:
-            steps = band.steps[block * BLOCK :]
-            for i in range(BLOCK):
-                met += steps[i] <= within
-                first += (block * BLOCK + i) * (steps[i] <= within)
-    return first if met == 1 else _break_tie(simplex, within)
-
-
-@step_kernel
-def _break_tie(simplex: Simplex, within: float) -> int:
-    rows, band, basis = simplex.rows, simplex.band, simplex.basis
+def _measure_delays(simplex: Simplex, met: int) -> None:
+    """For rows that are met together, how much later each term of the tie rule makes it."""
+    censored, band, basis = simplex.rows.censored, simplex.band, simplex.basis
     censoring_shift, offset_shift = simplex.scratch[0], simplex.scratch[1]
     for k in range(len(censoring_shift)):
         censoring_shift[k] = offset_shift[k] = 0.0
     for j, member in enumerate(basis.members):
         if member != ARTIFICIAL:
-            add_multiple(censoring_shift, rows.censored[member], basis.edges[j])
+            add_multiple(censoring_shift, censored[member], basis.edges[j])
             add_multiple(offset_shift, generic_number(member), basis.edges[j])
-    best, best_major, best_minor = -1, np.inf, np.inf
-    for place in range(band.state[0].size):
-        if band.steps[place] <= within:
+    for place in band.met[:met]:
+        major, minor = censored[band.members[place]], generic_number(band.members[place])
+        for k in range(len(censoring_shift)):
+            major -= band.x[k, place] * censoring_shift[k]
+            minor -= band.x[k, place] * offset_shift[k]
+        band.delays[place, 0] = major / band.speed[place] if abs(major) > 1e-9 else 0.0
+        band.delays[place, 1] = minor / band.speed[place]
+
+
+@step_kernel
+def _cross_in_order(simplex: Simplex, met: int, slope: float) -> tuple[int, float]:
+    """Cross the rows just met until one uses up the slope; give its place, or -1, and the slope.
+
+    Thousands can tie, so this selects that row as quickselect would, without sorting.
+    """
+    band, kink, slack = simplex.band, simplex.kink, simplex.state[0].slack
+    low, high = np.int64(0), met
+    while low < high:
+        middle = partition_met(band, low, high)
+        drop = 0.0
+        for place in band.met[low:middle]:
+            drop += kink[band.members[place]] * abs(band.speed[place])
+        if slope - drop <= slack:
+            high = middle
+            continue
+        for place in band.met[low : middle + 1]:
             row = band.members[place]
-            major, minor = rows.censored[row], generic_number(row)
-            for k in range(len(censoring_shift)):
-                major -= band.x[k, place] * censoring_shift[k]
-                minor -= band.x[k, place] * offset_shift[k]
-            major = major / band.speed[place] if abs(major) > 1e-9 else 0.0
-            minor /= band.speed[place]
-            level = abs(major - best_major) <= 1e-9 * abs(major)
-            if minor < best_minor if level else major < best_major:
-                best, best_major, best_minor = place, major, minor
-    return best
+            slope -= kink[row] * abs(band.speed[place])
+            if slope <= slack:
+                return place, slope
+            if kink[row]:
+                add_row(simplex.pull, -band.sign[place] * kink[row], band.x, place)
+            simplex.side[row] = band.sign[place] = -band.sign[place]
+            band.steps[place] = np.inf
+            update_nearest(band, place // BLOCK)
+        low = middle + 1
+    return -1, slope
 
 
 @step_kernel

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from survquant.arrays import Bools, Floats
+from survquant.arrays import Bools, Floats, Ints
 from survquant.inference.resampling import Multipliers
-from survquant.kernels.coarse_replicates import Route, coarse_replicates
+from survquant.kernels.coarse_replicates import Route, RowLists, coarse_replicates
 from survquant.kernels.exact_process import Trace
 from survquant.kernels.simplex import new_simplex
 from survquant.quantile.coefficients import split_space
@@ -86,7 +86,7 @@ def _plan(
     determined, free = split_space(x.T[live]) if not live.all() else (np.eye(width), x.T[:0])
     advance = 1 - (1 - stations) / (1 - np.append(0, stations[:-1]))
     previous, failed, total = np.ones(len(weights)), np.zeros(width), x @ weights
-    corrections, radii, crossed, near = [], [], [], []
+    corrections, radii, lists = [], [], []
     for plane, failure, fraction in zip(planes, failures, advance, strict=True):
         at_risk = total - failed - x @ (weights * (~events & (previous < 0)))
         corrections.append(failure - failed - fraction * at_risk)
@@ -99,21 +99,24 @@ def _plan(
         gaps = distance[events & live]
         limit = np.partition(gaps, count)[count] if count < len(gaps) else np.finfo(float).max
         radii.append(min(limit, 1e100) * max(np.sqrt(width) / 2, 1))
-        for chosen, rows in ((crossed, side != previous), (near, distance <= limit)):
-            chosen.append((np.flatnonzero(rows), side[rows]))
+        near = distance <= limit
+        chosen = (side != previous, near & events, near & ~events)
+        lists.append([(np.flatnonzero(rows), side[rows]) for rows in chosen])
         previous, failed = side, failure
+    crossed, near_events, near_censored = map(_pack, zip(*lists, strict=True))
     return Route(
         planes,
         advance,
         np.array(corrections),
         np.array(radii),
-        *_pack(crossed),
-        *_pack(near),
+        crossed,
+        near_events,
+        near_censored,
         np.ascontiguousarray(np.vstack([free, determined])),
         len(free),
     )
 
 
-def _pack(lists: list[tuple[np.ndarray, Floats]]) -> tuple[np.ndarray, np.ndarray, Floats]:
-    rows, side = zip(*lists, strict=True)
-    return np.concatenate(rows), np.cumsum([0, *map(len, rows)]), np.concatenate(side)
+def _pack(stations: tuple[tuple[Ints, Floats], ...]) -> RowLists:
+    rows, side = zip(*stations, strict=True)
+    return RowLists(np.concatenate(rows), np.concatenate(side), np.cumsum([0, *map(len, rows)]))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from survquant.arrays import Bools, Floats
+from survquant.quantile.leverage import Leverage
 
 _FREE = 1e-7
 
@@ -18,11 +19,13 @@ class Coefficients:
         drift: A generic direction, of length 1 when whitened, along which that solution could
             move and fit as well; zero if it is unique.
         whitening: The matrix that puts covariates on a common scale.
+        leverage: For replicates, which combinations they cannot be trusted for.
     """
 
     values: Floats
     drift: Floats
     whitening: Floats
+    leverage: Leverage | None = None
 
     def __getitem__(self, index: int | slice | tuple | np.ndarray) -> "Coefficients":
         return replace(self, values=self.values[index], drift=self.drift[index])
@@ -36,6 +39,8 @@ class Coefficients:
         combined[np.abs(combined) < 1e-11 * heights[..., None] * size] = 0
         if self.drift.any():
             combined[np.abs(self.drift @ rows.T) > _FREE * size] = np.nan
+        if self.leverage is not None:
+            combined[..., self.leverage.rests_on_few(rows)] = np.nan
         return combined
 
     def identified(self) -> Bools:

@@ -19,7 +19,7 @@ def predict_percentiles(solution: Solution, x: Floats, level: float) -> dict[str
         replicates = solution.replicates[:, at]
         whole = replicates.identified()
         rows = np.flatnonzero(~np.isnan(estimate[at]))
-        if whole.all():
+        if whole.all() and not (replicates.leverage and len(replicates.leverage.lone)):
             # With no replicate lost, the spread of any row follows from one small factor.
             factor = np.linalg.qr(replicates.values - replicates.values.mean(axis=0), mode="r")
             std_error[at] = np.linalg.norm(x @ factor.T, axis=1) / np.sqrt(count - 1)

@@ -1,0 +1,1 @@
+"""Checks of a quantile regression, written once for every method."""

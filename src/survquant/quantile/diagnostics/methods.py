@@ -1,0 +1,7 @@
+"""The diagnostics, as methods of a fit."""
+
+from survquant.quantile.fit import QuantileFit
+
+
+class Diagnostics(QuantileFit):
+    """The methods that a quantile result gains from this package."""

@@ -1,0 +1,196 @@
+"""A fitted quantile regression: its table, contrasts, predictions and plot."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from survquant.arrays import Floats
+from survquant.data.arguments import read_numbers, read_taus
+from survquant.data.columns import Frame, as_frame
+from survquant.data.design import Design
+from survquant.errors import InputError, listing
+from survquant.inference.resampling import Resampled
+from survquant.inference.result import Result
+from survquant.quantile.estimator import Solution
+from survquant.quantile.leverage import Leverage
+from survquant.quantile.model import QuantileModel
+from survquant.quantile.prediction import predict_percentiles
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_PLOTTED_TAUS = 12
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class QuantileFit(Result):
+    """Coefficients at each of `taus`, with replicates that are joint across terms and taus."""
+
+    taus: Floats
+    model: QuantileModel
+    solution: Solution
+
+    @classmethod
+    def of(cls, model: QuantileModel, taus: Floats) -> Self:
+        solution = model.estimator.solve(taus, model.resampling)
+        if len(solution.replicates.values):
+            leverage = Leverage.of(model.cohort, solution.estimate.whitening)
+            solution = replace(solution, replicates=replace(solution.replicates, leverage=leverage))
+        return cls(model.cohort.design.formula.text, model.cohort.sample, taus, model, solution)
+
+    @property
+    def title(self) -> str:
+        return self.model.estimator.title
+
+    @property
+    def design(self) -> Design:
+        return self.model.cohort.design
+
+    @property
+    def max_tau(self) -> float:
+        """The last tau at which every coefficient is identified."""
+        return self.model.estimator.reach()[1]
+
+    @property
+    def min_tau(self) -> float:
+        """The first such tau, which is above 0 if early times are not observed."""
+        return self.model.estimator.reach()[0]
+
+    @property
+    def log_likelihood(self) -> Floats:
+        """The maximum at each tau, for the Laplace method."""
+        if self.solution.log_likelihood is None:
+            raise AttributeError('Only method="laplace" has a likelihood.')
+        return self.solution.log_likelihood
+
+    def at(self, taus: ArrayLike) -> Self:
+        """The same model, with the same replicates, at other taus."""
+        wanted = read_taus(taus)
+        return self if np.array_equal(wanted, self.taus) else self.of(self.model, wanted)
+
+    def combine(self, rows: Floats) -> Resampled:
+        """Each row's combination of the coefficients, as taus by rows, with its replicates."""
+        solution = self.solution
+        return Resampled(solution.estimate.combine(rows), solution.replicates.combine(rows))
+
+    def coefficients(self) -> Resampled:
+        """Taus by columns of the design."""
+        return self.combine(np.eye(len(self.design.names)))
+
+    def table(self, *, level: float = 0.95, simultaneous: bool = False) -> pd.DataFrame:
+        """Coefficients by tau and then by term.
+
+        Args:
+            level: The confidence level.
+            simultaneous: Give each term a band that covers all the taus at once.
+        """
+        return self.tabulate(self.coefficients(), self.design.names, level, simultaneous)
+
+    def tabulate(
+        self, values: Resampled, terms: Sequence[str], level: float, simultaneous: bool = False
+    ) -> pd.DataFrame:
+        """A tidy table of any quantities that are laid out as taus by terms."""
+        labels = {"tau": np.repeat(self.taus, len(terms)), "term": list(terms) * len(self.taus)}
+        return pd.DataFrame(labels | values.columns(level, band=0 if simultaneous else None))
+
+    def contrast(
+        self, weights: Mapping[str, float], *, level: float = 0.95, simultaneous: bool = False
+    ) -> pd.DataFrame:
+        """A weighted sum of coefficients at each tau.
+
+        Args:
+            weights: Such as `{"stage[III]": 1, "stage[II]": -1}` or `{"age": 10}`.
+            level: The confidence level.
+            simultaneous: Give a band that covers all the taus at once.
+        """
+        row, parts = np.zeros((1, len(self.design.names))), []
+        sizes = read_numbers("The weights of a contrast", list(weights.values()))
+        for name, weight in zip(weights, sizes, strict=True):
+            columns = self.design.columns_of(name)
+            if len(columns) > 1:
+                choices = listing([self.design.names[at] for at in columns])
+                raise InputError(f"{name!r} has several coefficients. Name one of {choices}.")
+            row[0, columns[0]] += weight
+            size = "" if abs(weight) == 1 else f"{abs(weight):g} × "
+            parts.append(f"{'-' if weight < 0 else '+'} {size}{self.design.names[columns[0]]}")
+        label = " ".join(parts).removeprefix("+ ")
+        return self.tabulate(self.combine(row), [label], level, simultaneous)
+
+    def contrast_taus(self, first: float, second: float, *, level: float = 0.95) -> pd.DataFrame:
+        """Each coefficient at the second tau less its value at the first."""
+        if len(read_taus([first, second])) < 2:
+            raise InputError("Give two different taus to compare.")
+        fit = self if np.isin([first, second], self.taus).all() else self.at([first, second])
+        start, end = np.searchsorted(fit.taus, [first, second])
+        change = fit.coefficients().map(lambda values: values[..., end, :] - values[..., start, :])
+        return pd.DataFrame({"term": self.design.names, **change.columns(level)})
+
+    def predict(
+        self, new: Frame, *, level: float = 0.95, original_scale: bool = False
+    ) -> pd.DataFrame:
+        """Percentiles for new rows, by row and then by tau.
+
+        Args:
+            new: A table with the covariates, or a dict for one person.
+            level: The confidence level.
+            original_scale: If the formula takes the log of time, give times rather than logs.
+        """
+        frame = as_frame(new)
+        columns = predict_percentiles(self.solution, self.design.encode(frame).x, level)
+        if original_scale and (base := self.model.cohort.outcome.log_base):
+            with np.errstate(over="ignore"):
+                columns |= {name: base ** columns[name] for name in ("estimate", "lower", "upper")}
+                columns["std_error"] *= np.log(base) * columns["estimate"]
+        rows = frame.index.to_flat_index().repeat(len(self.taus))
+        return pd.DataFrame({"row": rows, "tau": np.tile(self.taus, len(frame)), **columns})
+
+    def notes(self) -> list[str]:
+        notes = list(self.solution.notes)
+        short = self.taus[~self.solution.estimate.identified()]
+        if len(short):
+            low, high = self.model.estimator.reach()
+            span = f"from tau = {low:.4g} to {high:.4g}" if low else f"up to tau = {high:.4g}"
+            notes.append(
+                f"Every coefficient is identified only {span}. At {listing(short, quote=False)}, "
+                "some subjects' percentiles lie outside what was observed, and whatever depends "
+                "on them is not reached."
+            )
+        return notes
+
+    def plot(
+        self,
+        terms: Sequence[str] | str | None = None,
+        *,
+        compare: Sequence[str] | str = (),
+        level: float = 0.95,
+    ) -> "Figure":
+        """Each term's effect against tau, with pointwise intervals and a simultaneous band.
+
+        A fit at only a few taus is drawn over the whole usable range.
+
+        Args:
+            terms: The terms to draw. By default, all but the intercept.
+            compare: "cox", "aft" or both, to overlay the effects that those models imply.
+            level: The confidence level.
+        """
+        from survquant.plots.quantile import plot_coefficients
+        from survquant.quantile.implied import implied_effects
+
+        fit = self
+        if len(self.taus) < _PLOTTED_TAUS:
+            fit = self.at(np.union1d(self.model.default_taus(_PLOTTED_TAUS), self.taus))
+        names = self.design.names
+        if terms is None:
+            shown = names[int(self.design.intercept) :] or names
+        else:
+            chosen = [terms] if isinstance(terms, str) else terms
+            shown = tuple(names[at] for term in chosen for at in self.design.columns_of(term))
+        band = fit.table(level=level, simultaneous=True)
+        table = fit.table(level=level).assign(band_lower=band["lower"], band_upper=band["upper"])
+        others = [compare] if isinstance(compare, str) else compare
+        overlays = dict(implied_effects(self.model, name, fit.taus) for name in others)
+        return plot_coefficients(table, shown, overlays, self.model.cohort.outcome.label, level)

@@ -1,0 +1,1 @@
+"""The epidemiologist's questions, written once for every quantile method."""
