@@ -35,13 +35,13 @@ values <- file.path(folder, "values")
 rows <- matrix(readBin(values, "double", file.size(values) / 8), ncol = length(columns))
 rows <- setNames(as.data.frame(rows), columns)
 out <- file(file.path(folder, "answers"), "w")
-for (d in split(rows, rows$.set)) {{
+invisible(lapply(split(rows, rows$.set), function(d) {{
   result <- Filter(Negate(is.null), suppressWarnings(answer(d[-1])))
   for (name in names(result)) {{
     numbers <- paste(sprintf("%.17g", as.numeric(result[[name]])), collapse = " ")
     writeLines(paste(d$.set[1], name, numbers, sep = "\\t"), out)
   }}
-}}
+}}))
 close(out)
 """
 

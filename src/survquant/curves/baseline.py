@@ -9,7 +9,6 @@ import pandas as pd
 from survquant.arrays import Floats, Ints
 from survquant.curves.events import event_table
 from survquant.curves.groups import rows_by_group
-from survquant.curves.result import short_label
 from survquant.data.cohort import Cohort, Needs, read_cohort
 from survquant.data.columns import (
     Factor,
@@ -23,6 +22,7 @@ from survquant.data.columns import (
     read_column,
     refuse_rows,
 )
+from survquant.data.design import short_label
 from survquant.data.expressions import Scope
 from survquant.data.formula import parse_formula
 from survquant.data.outcome import SPELLINGS

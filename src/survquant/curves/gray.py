@@ -42,6 +42,8 @@ def gray_test(sets: RiskSets, cause: int, power: float) -> ChiSquare:
         own_spread = ratio(rise, size) * _untied(observable.sum(axis=0) * before[group], total)
         other_spread = odds**2 * ratio(others, size**2) * _untied(at_risk[group], others)
         covariance += (own * own_spread) @ own.T + (later * other_spread) @ later.T
+    if np.linalg.eigvalsh(covariance)[0] < -1e-9 * np.abs(covariance).max():
+        return ChiSquare(np.nan, 0)  # the correction for ties can overshoot in tiny risk sets
     return compare_groups(scores, covariance)
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from survquant.curves.gray import gray_test
 from survquant.curves.groups import Group
-from survquant.curves.logrank import NO_COMPARISON, cohort_risk_sets
+from survquant.curves.logrank import cohort_risk_sets
 from survquant.curves.result import Curves, Steps, curve_fields
 from survquant.curves.survival import KaplanMeier
 from survquant.data.arguments import read_numbers
@@ -68,7 +68,7 @@ class CumulativeIncidence(Curves):
             raise InputError(f"power must be at least zero, not {power!r}.")
         tests = {str(at): gray_test(sets, at, exponent) for at in range(len(self.causes))}
         table = tabulate_tests(tests, "cause").assign(cause=self.causes)
-        reason = NO_COMPARISON
+        reason = "too few events while two groups are at risk"
         if self._cohort.outcome.entry is not None:
             reason += ", or a group's survival is zero before all have entered"
         return table.assign(note=np.where(table["df"] == 0, reason, ""))

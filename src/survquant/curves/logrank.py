@@ -21,7 +21,7 @@ from survquant.inference.result import Result
 from survquant.inference.wald import ChiSquare, wald_test
 
 Weighting = Literal["logrank", "breslow", "tarone-ware", "prentice", "fleming-harrington"]
-NO_COMPARISON = "no event leaves a survivor while two groups are at risk"
+_NO_COMPARISON = "no event leaves a survivor while two groups are at risk"
 
 _TITLES = {
     "logrank": "Log-rank test",
@@ -72,7 +72,7 @@ class LogRank(Result):
 
     def notes(self) -> list[str]:
         if not self.df:
-            reason = "the scores do not vary between clusters, or " * self.robust + NO_COMPARISON
+            reason = "the scores do not vary between clusters, or " * self.robust + _NO_COMPARISON
             return [f"There is no test: {reason}."]
         notes = [
             f"Chi-square {format_number(self.statistic)} on {self.df} df, "

@@ -12,7 +12,6 @@ from survquant.curves.result import ONE_CLUSTER
 from survquant.inference.wald import critical_value
 
 Row = dict[str, float | str]
-_MOST_CORRELATION = 0.999
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,13 +36,9 @@ class Percentile:
     def estimate(self) -> float:
         return float(self.times[self.step])
 
-    def time_at(self, score: Floats | float) -> Floats:
+    def time_at(self, score: Floats) -> Floats:
         """The first time at which the curve has passed the percentile by this score."""
         return self.times[np.searchsorted(self.scores, score)]
-
-    def score_at(self, times: Floats, *, before: bool = False) -> Floats:
-        steps = np.searchsorted(self.times[:-1], times, "left" if before else "right")
-        return np.append(-np.inf, self.scores)[steps]
 
     def effect(self) -> Floats:
         """What one event at each time takes from log survival at the percentile."""
@@ -84,10 +79,10 @@ def describe(percentile: Percentile, level: float) -> Row:
 
 
 def difference(reference: Percentile, other: Percentile, level: float) -> Row:
-    """A difference in percentiles, with the interval and p-value of minimum dispersion.
+    """A difference in percentiles, with an interval that combines the two groups' own limits.
 
-    A pair of times is plausible if its two scores lie within an ellipse. The interval holds the
-    differences of all such pairs, and the p-value is that of the best pair of equal times.
+    Each limit lies as far from the estimate as the root sum of squares of the two distances that
+    bear on it, so the interval is as skewed as they are.
     """
     reach = critical_value(level)
     estimate = lower = upper = p_value = np.nan
@@ -97,10 +92,10 @@ def difference(reference: Percentile, other: Percentile, level: float) -> Row:
         estimate, note = other.estimate - reference.estimate, ONE_CLUSTER
     else:
         estimate, correlation = other.estimate - reference.estimate, _correlation(reference, other)
-        lower = _least_difference(reference, other, correlation, reach)
-        upper = -_least_difference(other, reference, correlation, reach)
+        lower = estimate - _margin(reference, other, correlation, np.array([reach]))[0]
+        upper = estimate + _margin(other, reference, correlation, np.array([reach]))[0]
         earlier, later = (reference, other) if estimate > 0 else (other, reference)
-        p_value = float(special.chdtrc(1, _least_dispersion(earlier, later, correlation)))
+        p_value = _p_value(earlier, later, correlation)
         note = "" if np.isfinite([lower, upper]).all() else "a limit lies beyond follow-up"
     return {**_row(estimate, lower, upper, reach), "p_value": p_value, "note": note}
 
@@ -116,31 +111,21 @@ def _correlation(one: Percentile, other: Percentile) -> float:
     if not (covariance := one.group.covariance(effect, other.group, other_effect)):
         return 0.0
     scale = np.sqrt(one.group.variance(effect) * other.group.variance(other_effect))
-    return float(np.clip(covariance / scale, -_MOST_CORRELATION, _MOST_CORRELATION))
+    return float(np.clip(covariance / scale, -1, 1))
 
 
-def _least_difference(
-    base: Percentile, other: Percentile, correlation: float, reach: float
-) -> float:
-    """The smallest plausible value of `other` minus `base`."""
-    needed = np.append(-np.inf, base.scores)  # base can be as late as each time above this score
-    plausible = needed < reach
-    score = np.maximum(needed[plausible], -correlation * reach)
-    lowest = correlation * score - np.sqrt((1 - correlation**2) * (reach**2 - score**2))
-    earliest, latest = other.time_at(lowest), base.times[plausible]
-    return -np.inf if np.isinf(latest[-1]) else float(np.min(earliest - latest))
+def _margin(base: Percentile, other: Percentile, correlation: float, reaches: Floats) -> Floats:
+    """How far `other` minus `base` may lie below its estimate, at each normal deviate."""
+    late, early = base.time_at(reaches) - base.estimate, other.estimate - other.time_at(-reaches)
+    late = np.where(unbounded := np.isinf(late), 0, late)
+    side = np.sqrt(1 - correlation**2) * early
+    return np.where(unbounded, np.inf, np.hypot(late - correlation * early, side))
 
 
-def _least_dispersion(earlier: Percentile, later: Percentile, correlation: float) -> float:
-    """The smallest chi-square at which the two percentiles can meet."""
-    times = np.concatenate([earlier.times, later.times])
-    if not correlation:
-        times = times[(times >= earlier.estimate) & (times <= later.estimate)]
-    # To meet at a time, one must be late by this many standard errors and the other early.
-    late, early = earlier.score_at(times, before=True), -later.score_at(times)
-    late, early, link = np.clip(late, -1e6, 1e6), np.clip(early, -1e6, 1e6), -correlation
-    larger, smaller = np.maximum(late, early), np.minimum(late, early)
-    both = (late**2 - 2 * link * late * early + early**2) / (1 - link**2)
+def _p_value(earlier: Percentile, later: Percentile, correlation: float) -> float:
+    """One minus the lowest level at which the interval holds zero."""
+    reaches = np.nextafter(np.concatenate([[0], earlier.scores, -later.scores]).clip(0), np.inf)
+    gap = (later.estimate - earlier.estimate) * (1 - 1e-12)
     return float(
-        np.where(larger <= 0, 0, np.where(link * larger >= smaller, larger**2, both)).min()
+        2 * special.ndtr(-reaches[_margin(earlier, later, correlation, reaches) >= gap].min())
     )

@@ -13,7 +13,7 @@ from survquant.arrays import Floats
 from survquant.curves.groups import Group, split_groups
 from survquant.data.arguments import read_numbers
 from survquant.data.cohort import Cohort
-from survquant.data.formula import Expression
+from survquant.data.design import short_label
 from survquant.errors import listing
 from survquant.inference.display import format_number
 from survquant.inference.result import Result
@@ -196,11 +196,6 @@ def group_label(cohort: Cohort) -> str:
     """What the groups are, unless their own labels say so."""
     variables = cohort.design.formula.variables
     return short_label(variables[0]) if len(variables) == 1 else ""
-
-
-def short_label(variable: Expression) -> str:
-    grouping = variable.function in ("factor", "cut", "quantile_groups")
-    return variable.arguments[0].label if grouping else variable.label
 
 
 def follow_up_ends(group: Group) -> str:

@@ -1,0 +1,147 @@
+"""Figures marked R are from survival 3.8-12, with conf.type = "log-log"."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import survquant as sq
+from studies.curves_coverage import percentages
+
+ONE, SEX = "Surv(time, event) ~ 1", "Surv(time, event) ~ sex"
+FOUR = {"time": [1, 2, 3, 4], "event": [1, 1, 1, 1]}
+
+
+def test_survival_and_hazard_match_r(lung):
+    found = sq.kaplan_meier(SEX, lung).at(365)
+    expected = [
+        [0.5264630302, 0.05973685399, 0.4035798233, 0.6353162328],
+        [0.3360878346, 0.04342358884, 0.2527291433, 0.4213021682],
+    ]
+    assert_allclose(found[["estimate", "std_error", "lower", "upper"]], expected)
+    hazard = sq.nelson_aalen(SEX, lung).at(365)[["estimate", "std_error"]]
+    assert_allclose(hazard, [[0.6347892845, 0.1121566564], [1.0802552171, 0.1278194282]])
+
+
+def test_percentiles_and_means_match_r(lung):
+    fit = sq.kaplan_meier(SEX, lung)
+    expected = [[199, 145, 268], [426, 345, 524], [116, 81, 156], [270, 210, 306]]
+    assert_array_equal(fit.percentiles([0.2, 0.5])[["estimate", "lower", "upper"]], expected)
+    means = np.array([[297.4654095, 10.79132398], [241.4950852, 10.35822649]])
+    assert_allclose(fit.restricted_mean(365)[["estimate", "std_error"]], means)
+    gap = fit.restricted_mean_differences(365)[["estimate", "std_error"]]
+    assert_allclose(gap, [[means[1, 0] - means[0, 0], np.hypot(*means[:, 1])]])
+
+
+def test_a_difference_combines_the_groups_limits(lung):
+    row = sq.kaplan_meier(SEX, lung).percentile_differences(0.5).iloc[0]
+    assert (row.group, row.reference, row.estimate) == ("male", "female", -156)
+    assert row.lower == pytest.approx(-156 - np.hypot(524 - 426, 270 - 210))
+    assert row.upper == pytest.approx(-156 + np.hypot(426 - 345, 306 - 270))
+
+
+@pytest.mark.parametrize("tau", [0.1, 0.2, 0.5, 0.7])
+def test_the_p_value_is_where_the_interval_reaches_zero(lung, tau):
+    fit = sq.kaplan_meier(SEX, lung)
+    p_value = fit.percentile_differences(tau)["p_value"].item()
+    assert fit.percentile_differences(tau, level=1 - p_value * 1.001)["upper"].item() < 0
+    assert not fit.percentile_differences(tau, level=1 - p_value / 1.001)["upper"].item() < 0
+
+
+def test_repeated_events_get_a_robust_variance_as_in_r():
+    fit = sq.nelson_aalen("Surv(start, stop, event) ~ 1", sq.datasets.load("bladder"), id="id")
+    assert_allclose(fit.at(30)[["estimate", "std_error"]], [[1.5798661476, 0.2142832316]])
+    assert "robust" in repr(fit)
+
+
+def test_times_that_differ_by_rounding_are_tied():
+    fit = sq.kaplan_meier(ONE, {"time": [0.1 + 0.2, 0.3, 1], "event": [1, 0, 1]})
+    assert fit.at(0.5)["estimate"].item() == pytest.approx(2 / 3)
+    late = sq.kaplan_meier(ONE, {"time": [0.1 + 0.2, 1], "event": [1, 1]})
+    assert late.at(0.3)["estimate"].item() == 0.5
+
+
+def test_an_entry_is_not_at_risk_at_its_own_time():
+    data = {"entry": [0, 0, 2], "time": [2, 3, 4], "event": [1, 1, 1]}
+    found = sq.kaplan_meier("Surv(entry, time, event) ~ 1", data).at([0, 2, 2.5, 4])
+    assert_allclose(found["estimate"], [1, 0.5, 0.5, 0])
+    assert_array_equal(found["at_risk"], [2, 2, 2, 1])
+
+
+def test_the_restricted_mean_of_four_deaths():
+    table = sq.kaplan_meier(ONE, FOUR).restricted_mean([0.5, 4, 9])
+    assert_allclose(table["estimate"], [0.5, 2.5, 2.5])
+    assert_allclose(table["std_error"] ** 2, [0, 0.3125, 0.3125])
+
+
+def test_the_mean_of_a_log_time_may_be_negative():
+    fit = sq.kaplan_meier("Surv(log(time / 9), event) ~ 1", FOUR)
+    assert fit.restricted_mean()["estimate"].item() == pytest.approx(np.log(24) / 4 - np.log(9))
+
+
+def test_what_is_not_reached_is_nan_with_a_reason(lung):
+    fit = sq.kaplan_meier(SEX, lung)
+    for table, reason in [
+        (fit.percentiles(0.95), "not reached: the curve stops at tau = 0.916"),
+        (fit.percentile_differences(0.95), "not reached in 'female'"),
+        (fit.at(1000), "follow-up ends at 965"),
+        (fit.restricted_mean(1000), "follow-up ends at 965"),
+        (fit.restricted_mean_differences(1000), "follow-up ends at 965"),
+    ]:
+        assert np.isnan(table["estimate"][0])
+        assert reason in table["note"][0]
+
+
+def test_a_curve_at_zero_bounds_no_percentile_from_above():
+    data = pd.DataFrame(FOUR).assign(weight=[1, 2, 1, 1.5])
+    for options in ({}, {"sampling_weights": "weight"}):
+        row = sq.kaplan_meier(ONE, data, **options).percentiles(0.9).iloc[0]
+        assert (row.estimate, row.note) == (4, "upper limit not reached")
+
+
+def test_a_band_that_rises_again_is_read_at_its_first_crossing():
+    data = {"time": [1, 2, 3], "event": [1, 1, 0], "entry": [0, 1, 0], "count": [1, 1, 3]}
+    crowd = pd.DataFrame({"time": [3], "event": [0], "entry": [1], "count": [200]})
+    data = pd.concat([pd.DataFrame(data), crowd])
+    fit = sq.kaplan_meier("Surv(entry, time, event) ~ 1", data, frequency_weights="count")
+    assert fit.percentiles(0.5)["lower"].item() == 1
+
+
+@pytest.mark.parametrize(
+    ("event", "words"), [([1, 0], "survival is zero from there"), ([0, 1], "nobody is at risk")]
+)
+def test_an_empty_risk_set_under_delayed_entry_is_reported(event, words):
+    data = {"entry": [0, 5], "time": [2, 8], "event": event}
+    assert words in repr(sq.kaplan_meier("Surv(entry, time, event) ~ 1", data))
+
+
+def test_one_cluster_gives_no_standard_error(lung):
+    fit = sq.kaplan_meier(SEX, lung, cluster="sex")
+    for table in (fit.at(300), fit.percentile_differences(0.5), fit.restricted_mean(300)):
+        assert table["estimate"].notna().all()
+        assert table["lower"].isna().all()
+        assert table["note"].str.contains("several").all()
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda fit: fit.percentile_differences(0.5), "two or more groups"),
+        (lambda fit: fit.restricted_mean(-1), "before the curves start"),
+        (lambda fit: fit.percentiles(50), "between 0 and 1"),
+        (lambda fit: fit.at(np.nan), "finite"),
+        (lambda fit: fit.table(level=95), "level"),
+        (lambda fit: fit.plot(scale="log"), "scale"),
+        (lambda fit: fit.plot(until=-3), "until"),
+    ],
+)
+def test_bad_options_are_refused(call, words):
+    with pytest.raises(sq.InputError, match=words):
+        call(sq.kaplan_meier(ONE, FOUR))
+
+
+def test_intervals_cover_and_tests_hold_their_level():
+    shares = percentages(200, n=153)
+    rejects = shares.index.str.startswith("rejects")
+    assert shares[~rejects].between(91, 99).all()
+    assert shares[rejects].between(1, 9).all()
