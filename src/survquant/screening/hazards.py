@@ -6,7 +6,7 @@ import numpy as np
 
 from survquant.arrays import Bools, Floats
 from survquant.data.cohort import Cohort, Needs
-from survquant.errors import check_choice
+from survquant.errors import InputError, check_choice
 from survquant.hazards.weights import risk_set_weights
 from survquant.kernels.screen import newton
 from survquant.kernels.screen.block import RiskSets
@@ -39,6 +39,8 @@ def prepare(
 ) -> "HazardScreen":
     """Arrange the cohort and fit its covariates. Without a `weighting`, this is ordinary Cox."""
     check_choice("per", per, UNITS)
+    if ph_test and cohort.sampled:
+        raise InputError("A screen has no ph_test with sampling weights. Use cox() on the hits.")
     sets, outcome = arrange(cohort, efron=weighting is None), cohort.outcome
     time, weights = outcome.time[sets.order], np.ones(len(sets.dying))
     if weighting is not None:
@@ -96,32 +98,29 @@ class HazardScreen:
         if self.weighting is not None:
             kind += f" with {self.weighting!r} weights"
         errors = ", with robust standard errors" if self._robust else ""
-        scaled = ", scaled for the weights" if self._robust else ""
+        test = "robust score test's" if self.sampled else "likelihood ratio's"
         return [
-            f"Estimates are {kind} per {UNITS[self.per]}{errors}. The statistic and p-value are "
-            f"the likelihood ratio's{scaled}."
+            f"Estimates are {kind} per {UNITS[self.per]}{errors}. "
+            f"The statistic and p-value are the {test}."
         ]
 
     @property
     def _robust(self) -> bool:
         return self.sampled or self.weighting is not None
 
-    def fit(self, values: Values, *, influence: bool = False) -> Fits:
-        weights = self._risk_set_weights(values)
-        return fit_features(self.sets, values, weights, self.start, self._robust, influence)
+    def fit(self, values: Values, *, influence: bool = False, one_step: bool = False) -> Fits:
+        model = self.sets, values, self._risk_set_weights(values), self.start
+        return fit_features(*model, robust=self._robust, influence=influence, one_step=one_step)
 
     def __call__(self, values: Values) -> Scores:
-        fits = self.fit(values, influence=self.ordinary is not None)
         with np.errstate(all="ignore"):  # each such NaN has a status
-            status = _status(fits)
+            fits = self.fit(values, influence=self.ordinary is not None)
+            status, unit = _status(fits), self._unit(values, fits)
             tested = (status == Status.OK) | (status == Status.INFINITE)
-            # This puts the weights on the scale at which the information is the score's variance.
-            scale = fits.mass / fits.mass_squares
-            variance = fits.robust_variance if self._robust else 1 / (scale * fits.information)
-            if self.sampled:
-                scale = np.minimum(scale, 1 / (variance * fits.information))
-            statistic = np.where(tested, np.maximum(scale * fits.ratio, 0), np.nan)
-            unit = self._unit(values, fits)
+            statistic = np.where(tested, self._statistic(values, fits), np.nan)
+            variance = (
+                fits.robust_variance if self._robust else 1 / (_scale(fits) * fits.information)
+            )
             status[(status == Status.OK) & (unit == 0)] = Status.NO_SPREAD
             unit = np.where(unit > 0, unit, np.nan)
             columns = {
@@ -137,6 +136,12 @@ class HazardScreen:
             **{name: column[:, None] for name, column in columns.items()},
             extra={name: column[:, None] for name, column in extra.items()},
         )
+
+    def _statistic(self, values: Values, fits: Fits) -> Floats:
+        if not self.sampled:
+            return np.maximum(_scale(fits) * fits.ratio, 0)
+        null = self.fit(values, one_step=True)
+        return null.beta[-1] ** 2 / null.robust_variance
 
     def _risk_set_weights(self, values: Values) -> Floats:
         """By group and feature, or in one column if all features have the same."""
@@ -196,11 +201,16 @@ class HazardScreen:
         variance[variance <= 1e-7 * twice[-1, -1, solved]] = np.nan
         statistic = np.full(len(solved), np.nan)
         statistic[solved] = once[-1, 0, solved] ** 2 / variance
-        return statistic * fits.mass / fits.mass_squares
+        return statistic * _scale(fits)
 
 
 def _has_gaps(values: Values) -> Bools:
     return np.isnan(np.einsum("fs->f", values))  # quicker than testing each value
+
+
+def _scale(fits: Fits) -> Floats:
+    """What puts the weights on the scale at which the information is the score's variance."""
+    return fits.mass / fits.mass_squares
 
 
 def _status(fits: Fits) -> np.ndarray:

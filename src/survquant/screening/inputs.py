@@ -103,7 +103,8 @@ class ScreenInputs:
         tasks = (partial(_apply, function, load) for load in self.source.chunks())
         total = self.source.n_features if self.names is None else len(self.names)
         seen = 0
-        for names, answer in with_progress(run_tasks(tasks, executor), label, total):
+        answers = run_tasks(tasks, executor)
+        for names, answer in with_progress(answers, label, total, lambda step: len(step[0])):
             if self.names is not None and not names.equals(self.names.slice(seen, len(names))):
                 raise InputError(_CHANGED)
             seen += len(names)

@@ -47,7 +47,7 @@ _MEANINGS = {
     Status.MISSING: "too few samples have a value",
     Status.NOT_FINITE: "the feature holds an infinite value",
     Status.NO_EVENTS: "no sample with a value has an event",
-    Status.COLLINEAR: "the covariates determine the feature",
+    Status.COLLINEAR: "the covariates leave nothing for the feature to explain",
     Status.INFINITE: "the feature separates the events, so only its p-value can be trusted",
     Status.NOT_CONVERGED: "the solver found no solution",
     Status.NOT_REACHED: "follow-up does not reach this percentile",

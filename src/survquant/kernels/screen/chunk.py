@@ -52,7 +52,14 @@ class Fits(NamedTuple):
 
 
 def fit_features(
-    sets: RiskSets, values: Any, weights: Floats, start: Floats, robust: bool, influence: bool
+    sets: RiskSets,
+    values: Any,
+    weights: Floats,
+    start: Floats,
+    *,
+    robust: bool,
+    influence: bool = False,
+    one_step: bool = False,
 ) -> Fits:
     """Fit each feature with the covariates, starting from these coefficients by term."""
     shape = (-(-len(values) // LANES), LANES)
@@ -60,7 +67,8 @@ def fit_features(
     beta[:] = start[:, None, None]
     by_row = np.zeros((len(sets.order) if influence else 0, *shape))
     fits = Fits._make([*np.zeros((len(Fits._fields) - 2, *shape)), beta, by_row])
-    _fit(sets, new_block(sets), _any_layout(values), _split(weights), robust or influence, fits)
+    block = new_block(sets, influence=robust or influence)
+    _fit(sets, block, _any_layout(values), _split(weights), robust or influence, one_step, fits)
     return Fits._make(_merge(array, len(values)) for array in fits)
 
 
@@ -68,7 +76,8 @@ def differentiate_features(sets: RiskSets, values: Any, weights: Floats, beta: F
     """Each feature's triangle of derivatives, at coefficients that `fit_features` found."""
     beta = _split(beta)
     derivatives = np.zeros((len(beta), *beta.shape))
-    _differentiate(sets, new_block(sets), _any_layout(values), _split(weights), beta, derivatives)
+    block = new_block(sets, influence=False)
+    _differentiate(sets, block, _any_layout(values), _split(weights), beta, derivatives)
     return _merge(derivatives, len(values))
 
 
@@ -90,7 +99,13 @@ def _merge(array: Floats, features: int) -> Floats:
 
 @kernel
 def _fit(
-    sets: RiskSets, block: Block, values: Floats, weights: Floats, robust: bool, fits: Fits
+    sets: RiskSets,
+    block: Block,
+    values: Floats,
+    weights: Floats,
+    robust: bool,
+    one_step: bool,
+    fits: Fits,
 ) -> None:
     last = len(block.beta) - 1
     for at in range(len(fits.n)):
@@ -98,7 +113,7 @@ def _fit(
         by_lane(fits.n)[at], by_lane(fits.span)[at] = n, span
         by_lane(fits.squares)[at], by_lane(fits.mass_squares)[at] = squares, mass_squares
         by_lane(fits.mass)[at] = by_lane(block.observed)[0]
-        by_lane(fits.ending)[at], by_lane(fits.ratio)[at] = maximise(sets, block)
+        by_lane(fits.ending)[at], by_lane(fits.ratio)[at] = maximise(sets, block, one_step)
         by_lane(fits.information)[at] = by_lane(block.derivatives)[last, last]
         for term in range(1, last + 1):
             by_lane(fits.beta)[term, at] = by_lane(block.beta)[term] + by_lane(block.step)[term]

@@ -25,11 +25,12 @@ _EXPLAINED = 1e-9
 
 
 @kernel
-def maximise(sets: RiskSets, block: Block) -> tuple[Lanes, Lanes]:
+def maximise(sets: RiskSets, block: Block, one_step: bool) -> tuple[Lanes, Lanes]:
     """Climb from the block's `beta`. Gives how each lane ended, and its likelihood ratio.
 
     A lane that has ended stands still, so its answer does not depend on its neighbours. Its
-    last, tiny step is left in `step` and its derivatives are left factorised.
+    last, tiny step is left in `step` and its derivatives are left factorised. With `one_step`,
+    lanes end as soon as the covariates are fitted, which is where a score test is made.
     """
     beta, step, taken = by_lane(block.beta), by_lane(block.step), by_lane(block.taken)
     derivatives, last = by_lane(block.derivatives), len(beta) - 1
@@ -47,7 +48,7 @@ def maximise(sets: RiskSets, block: Block) -> tuple[Lanes, Lanes]:
 
         freed = fresh & ~(null == null) & (covariates_gain < _NULL_SOLVED)
         null = where(freed, 2 * likelihood + covariates_gain, null)
-        ending = where(freed & (pivot < _EXPLAINED * information), COLLINEAR, ending)
+        ending = where(freed & (pivot < _LEVELLED + _EXPLAINED * information), COLLINEAR, ending)
         ending = where(freed & (information <= negligible), FLAT, ending)
 
         free = (null == null) & (pivot > 0) & ~(ending == FLAT)
@@ -56,6 +57,7 @@ def maximise(sets: RiskSets, block: Block) -> tuple[Lanes, Lanes]:
         judged, gain = fresh & free & (ending == RUNNING), covariates_gain + step[last] * score
         ratio = where(judged, 2 * likelihood + gain - null, ratio)
         ending = where(judged, _verdict(step[last], taken[last], gain, covariates_gain), ending)
+        ending = where(judged & one_step, CONVERGED, ending)
         if not any_lane(ending == RUNNING):
             break
         if last == 1:

@@ -41,7 +41,7 @@ def sweep(sets: RiskSets, block: Block) -> None:
                 for a in range(len(derivatives)):
                     for b in range(a + 1):
                         sums[_AT_RISK, a, b] += share * sums[_TIED, a, b]
-            _add_deaths(sums, share * mass, means, first + step, derivatives)
+            _add_deaths(sums, share * mass, means, min(first + step, len(means) - 1), derivatives)
 
 
 @inline_kernel
