@@ -7,7 +7,6 @@ import pandas as pd
 
 import survquant as sq
 from benchmarks.harness import Case, Limit, peak_bytes, r_peer, timed
-from survquant.forest.forest import quantile_forest
 
 _SETUP = 'X <- as.matrix(d[grep("^x", names(d))])'
 _GROW = "survival_forest(X, d$time, d$event, num.trees = {}, fast.logrank = {})"
@@ -20,7 +19,7 @@ def _cohort(n: int, p: int, censoring: float = 0.3) -> pd.DataFrame:
 def _grow(data: pd.DataFrame, trees: int = 500) -> object:
     names = [name for name in data if name.startswith("x")]
     formula = f"Surv(time, event) ~ {' + '.join(names[:10])}"
-    return quantile_forest(formula, data, features=names[10:], trees=trees)
+    return sq.quantile_forest(formula, data, features=names[10:], trees=trees)
 
 
 def _fit(
@@ -54,5 +53,12 @@ def cases() -> Iterator[Case | Limit]:
     yield Case("Quantile forest, n = 100,000, 100 trees", timed(lambda: _grow(large, 100)))
     for n in (150, 2_000):
         yield from _uses(n)
-    megabytes = lambda: peak_bytes(lambda: _grow(large, 100)) / 1e6  # noqa: E731
-    yield Limit("Quantile forest memory, n = 100,000, 100 trees", megabytes, " MB", 100)
+
+    def growth() -> float:
+        return timed(lambda: _grow(large, 100))() / timed(lambda: _grow(large[:10_000], 100))()
+
+    def memory() -> float:
+        return peak_bytes(lambda: _grow(large)) / (len(large) * 10 * 8)
+
+    yield Limit("Quantile forest growth, 10,000 to 100,000 rows", growth, "×", 13)
+    yield Limit("Quantile forest memory over its design, with 500 trees", memory, "×", 4)

@@ -11,7 +11,6 @@ from pandas.testing import assert_frame_equal
 import survquant as sq
 from studies.forest import DESIGNS, errors
 from survquant.curves.events import event_table
-from survquant.forest.forest import quantile_forest
 from survquant.forest.trees import grow_forest
 from survquant.kernels.forest.grow import CHILD, COLUMN, START, STOP, THRESHOLD
 from survquant.quantile.loss import check_loss
@@ -40,7 +39,7 @@ def markers():
 
 
 def forest(formula, data, **options):
-    return quantile_forest(formula, data, **{"trees": 60, **options})
+    return sq.quantile_forest(formula, data, **{"trees": 60, **options})
 
 
 @pytest.mark.parametrize("design", DESIGNS)
@@ -72,7 +71,7 @@ def test_groups_get_their_own_curves_and_nothing_beyond_their_follow_up():
     data = pd.DataFrame({"time": np.tile(np.arange(1, 101), 2), "arm": np.repeat(["a", "b"], 100)})
     data["event"] = (data["arm"] == "a") | (data["time"] % 10 == 1)
     data.loc[data["arm"] == "b", "time"] *= 10
-    fit = quantile_forest("Surv(time, event) ~ arm", data)
+    fit = sq.quantile_forest("Surv(time, event) ~ arm", data)
     table = fit.predict({"arm": ["a", "b", None]}, [0.5])
     assert_allclose(table["estimate"], [50, np.nan, np.nan], atol=1)
     assert table["note"].tolist() == ["", "not reached", "a covariate is missing"]
@@ -235,3 +234,11 @@ def test_pickling_and_plotting(lung):
     axes = fit.plot(top=1).axes[0]
     best = fit.table().sort_values("relative").iloc[-1]["term"]
     assert [label.get_text() for label in axes.get_yticklabels()] == [best.replace("$", r"\$")]
+
+
+def test_choosing_among_many_noise_features_does_not_flatter_the_error():
+    data = sq.simulate.cohort(200, 0).data.join(
+        sq.simulate.features(200, 2000).T.set_axis(range(200))
+    )
+    fit = forest("Surv(time, event) ~ 1", data, features=data.columns[-2000:], trees=200)
+    assert fit.out_of_bag_error()["explained"].max() < 0.02

@@ -50,7 +50,7 @@ def quantile_forest(
             with sample IDs on either axis, which is matched by `id`.
         trees: The number of trees.
         leaf_size: The fewest rows that a split leaves on either side. Larger is smoother.
-        candidates: How many columns each split draws to choose from.
+        candidates: How many columns each split draws at random to choose from.
         horizon: Where the check loss caps times. By default, where follow-up grows thin.
         frequency_weights: The column that counts the subjects whom each row stands for.
         sampling_weights: The column of inverse sampling probabilities.

@@ -11,7 +11,7 @@ _EDGES = 127
 _VALUES_PER_TASK = 1 << 18
 
 
-def _column_spans(x: Floats) -> list[slice]:
+def _column_spans(x: Floats | Ranks) -> list[slice]:
     step = max(_VALUES_PER_TASK // max(len(x), 1), 1)
     return [slice(start, start + step) for start in range(0, x.shape[1], step)]
 
@@ -41,3 +41,9 @@ def encode(x: Floats, edges: Floats) -> Ranks:
 
     list(parallel_map(fill, _column_spans(x)))
     return ranks
+
+
+def rank_spreads(ranks: Ranks) -> Floats:
+    """The standard deviation of each line, with infinity for none so that it can divide."""
+    spreads = np.concatenate([ranks[span].std(axis=1) for span in _column_spans(ranks.T)])
+    return np.where(spreads > 0, spreads, np.inf)

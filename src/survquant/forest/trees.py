@@ -10,16 +10,19 @@ from survquant.arrays import Bools, Floats, Ints
 from survquant.curves.events import PERCENTILE_TOLERANCE
 from survquant.data.arguments import read_count
 from survquant.errors import InputError
-from survquant.forest.ranks import encode, find_edges
+from survquant.forest.ranks import encode, find_edges, rank_spreads
 from survquant.inference.parallel import parallel_map, with_progress
-from survquant.kernels.forest.grow import CHILD, START, STOP, Positions, Ranks, Training, grow_tree
-from survquant.kernels.forest.read import (
-    Trees,
-    find_leaves,
-    forest_curves,
-    leaf_percentiles,
-    tree_importance,
+from survquant.kernels.forest.grow import (
+    CHILD,
+    START,
+    STOP,
+    Positions,
+    Ranks,
+    Search,
+    Training,
+    grow_tree,
 )
+from survquant.kernels.forest.read import Scoring, Trees, add_importance, find_leaves, forest_curves
 from survquant.quantile.loss import CheckLoss
 
 DEFAULT_TREES = 500
@@ -85,16 +88,15 @@ class Forest:
 
         `loss` holds the forest's own outcomes, in their sorted order.
         """
-        trees, data, levels = self.trees, self.data, _levels(taus)
-        scoring = groups, taus, loss.capped, loss.shares, min(2 * len(data.time), _IMPORTANCE_TRIES)
+        trees, data, tries = self.trees, self.data, min(2 * len(loss.capped), _IMPORTANCE_TRIES)
+        scoring = Scoring(
+            groups, taus, _levels(taus), loss.capped, loss.shares, loss.horizon, tries
+        )
         shape = groups.max() + 1, len(taus)
 
         def score(batch: range) -> tuple[Floats, float]:
-            rises, total = np.zeros(shape), 0.0
-            for tree in batch:
-                predicted = leaf_percentiles(trees, tree, data, levels, loss.horizon)
-                total += tree_importance(trees, tree, data, predicted, *scoring, rises)
-            return rises, total
+            rises = np.zeros(shape)
+            return rises, add_importance(trees, batch.start, batch.stop, data, scoring, rises)
 
         rises, total = np.zeros(shape), 0.0
         for part, weight in parallel_map(score, _batches(len(trees.seeds))):
@@ -125,7 +127,7 @@ def grow_forest(
         clusters: Codes from 0 for the units that are sampled whole.
         trees: The number of trees.
         leaf_size: The fewest rows that a split leaves on either side. The default grows with them.
-        candidates: How many columns each split draws to choose from.
+        candidates: How many columns each split draws at random to choose from.
         always: How many leading columns each split tries besides.
         seed: The same seed gives the same forest, whatever the order of the rows.
     """
@@ -136,22 +138,30 @@ def grow_forest(
     data, places = _sort(encode(x, edges), time, event, weights, clusters)
     if trees * data.share * len(x) > _MOST_MEMBERS:
         raise InputError(f"{trees:,} trees on {len(x):,} rows would need over 1 GB. Grow fewer.")
-    if leaf_size is None:
-        leaf_size = round(2.5 * (data.share * len(x)) ** (1 / 3))
-    drawn = len(edges) - always
-    if candidates is None:
-        candidates = math.ceil(20 + 3 * math.sqrt(drawn))
-    leaf_size = read_count("leaf_size", leaf_size, 1, 10**9)
-    splitting = leaf_size, always, min(read_count("candidates", candidates, 1, 10**9), drawn)
-
+    search = _plan_search(data, leaf_size, candidates, always)
     seeds, batches = _seeds(seed, trees), _batches(trees)
 
     def grow(batch: range) -> list[tuple[Positions, Positions]]:
-        return [grow_tree(data, *splitting, seeds[tree]) for tree in batch]
+        return [grow_tree(data, search, seeds[tree]) for tree in batch]
 
     grown = with_progress(parallel_map(grow, batches), "Growing trees", len(batches))
     joined = _join([tree for batch in grown for tree in batch], seeds)
-    return Forest(joined, data, edges, places, leaf_size)
+    return Forest(joined, data, edges, places, search.leaf_size)
+
+
+def _plan_search(
+    data: Training, leaf_size: int | None, candidates: int | None, always: int
+) -> Search:
+    if leaf_size is None:
+        leaf_size = round(2.5 * (data.share * len(data.time)) ** (1 / 3))
+    others = len(data.ranks) - always
+    if candidates is None:
+        candidates = math.ceil(20 + math.sqrt(others))
+    drawn = min(read_count("candidates", candidates, 1, 10**9), others)
+    # Random draws alone would seldom meet the few columns that matter among thousands.
+    favoured = min(drawn // 4, others - drawn)
+    spreads = rank_spreads(data.ranks) if favoured else np.empty(0)
+    return Search(read_count("leaf_size", leaf_size, 1, 10**9), always, favoured, drawn, spreads)
 
 
 def _sort(

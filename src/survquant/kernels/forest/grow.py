@@ -5,13 +5,13 @@ one pass. Covariates are one-byte ranks, stored as one line for each covariate.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from survquant.arrays import Bools, Floats, Ints
-from survquant.kernels.jit import inline_kernel, kernel
+from survquant.kernels.jit import inline_kernel, kernel, vector_kernel
 
 Ranks = NDArray[np.uint8]
 Positions = NDArray[np.int32]
@@ -21,6 +21,8 @@ COLUMN, THRESHOLD, CHILD, START, STOP = range(5)
 FIELDS = 5
 SPLITS, FILLS = 1, 2
 
+# Widens a byte, and stops numba from compiling a kernel again for each constant it is given.
+_whole: Any = np.int64
 _BINS = 16
 # How much a difference between early and late hazards counts, beside one in overall hazard.
 _SHAPE_WEIGHT = 0.5
@@ -35,6 +37,19 @@ class Training(NamedTuple):
     weights: Floats
     units: Ints
     share: float
+
+
+class Search(NamedTuple):
+    """Each split tries the first `always` columns, its tree's `favoured`, and `drawn` at random.
+
+    `spreads` has the standard deviation of each column's ranks, or infinity if they are all equal.
+    """
+
+    leaf_size: int
+    always: int
+    favoured: int
+    drawn: int
+    spreads: Floats
 
 
 @inline_kernel
@@ -65,7 +80,7 @@ def role(seed: int, unit: int, share: float) -> int:
     bits = np.uint64(seed) + np.uint64(unit) * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    place = np.int64(bits >> np.uint64(11)) / 2.0**53
+    place = _whole(bits >> np.uint64(11)) / 2.0**53
     return SPLITS * (place < share) + FILLS * (place >= 1 - share)
 
 
@@ -135,8 +150,8 @@ def _best_cut(
     if low == high:
         return 0.0, 0
     # The cuts fall differently each time, so that the forest as a whole is smooth.
-    stretch, shift = (_BINS << 16) // (np.int64(high) - low + 1), draw(state, 1 << 16)
-    shift -= np.int64(low) * stretch
+    stretch, shift = (_BINS << 16) // (_whole(high) - low + 1), draw(state, 1 << 16)
+    shift -= _whole(low) * stretch
     for at in range(_BINS + 1):
         sums[at, 0] = sums[at, 1] = sums[at, 2] = 0.0
     for at in range(count):
@@ -160,7 +175,7 @@ def _partition(rows: Positions, line: Ranks, threshold: int, spare: Positions) -
     """Move the left rows to the front, in order. Return their count and the middle of the gap."""
     left, right, highest, lowest = 0, 0, 0, 255
     for row in rows:
-        rank = np.int64(line[row])
+        rank = _whole(line[row])
         is_left = rank <= threshold
         rows[left] = spare[right] = row
         left, right = left + is_left, right + 1 - is_left
@@ -170,18 +185,40 @@ def _partition(rows: Positions, line: Ranks, threshold: int, spare: Positions) -
     return left, (highest + lowest) // 2
 
 
-@kernel
-def grow_tree(
-    data: Training, leaf_size: int, always: int, candidates: int, seed: int
-) -> tuple[Positions, Positions]:
-    """A tree's nodes, and the rows that fill its leaves.
+@vector_kernel
+def _trend(line: Ranks, scores: NDArray[np.float32]) -> float:
+    total = np.float32(0)
+    for row in range(len(line)):
+        total += np.float32(line[row]) * scores[row]
+    return abs(float(total))
 
-    Each split tries the first `always` columns, and `candidates` drawn from the others.
-    """
-    ranks = data.ranks
+
+@kernel
+def _favour(data: Training, rows: Positions, search: Search, columns: Ints) -> None:
+    """Move the columns with the strongest log-rank trend in these rows to just after `always`."""
+    level, shape = np.empty(len(rows)), np.empty(len(rows))
+    if not search.favoured or not _residuals(data, rows, level, shape):
+        return
+    scores, trends = np.zeros(len(data.time), np.float32), np.empty(len(columns))
+    for at in range(len(rows)):
+        scores[rows[at]] = level[at]
+    for column in range(len(columns)):
+        trends[column] = _trend(data.ranks[column], scores) / search.spreads[column]
+    for turn in range(search.always, search.always + search.favoured):
+        best = turn
+        for other in range(turn, len(columns)):
+            best = other if trends[other] > trends[best] else best
+        columns[turn], columns[best], trends[best] = columns[best], columns[turn], trends[turn]
+
+
+@kernel
+def grow_tree(data: Training, search: Search, seed: int) -> tuple[Positions, Positions]:
+    """A tree's nodes, and the rows that fill its leaves."""
+    ranks, leaf_size, always = data.ranks, search.leaf_size, search.always + search.favoured
     state, columns = np.full(1, seed), np.arange(len(ranks))
-    choosers = _rows_in_role(np.int64(SPLITS), seed, data.units, data.share)
-    members = _rows_in_role(np.int64(FILLS), seed, data.units, data.share)
+    choosers = _rows_in_role(_whole(SPLITS), seed, data.units, data.share)
+    members = _rows_in_role(_whole(FILLS), seed, data.units, data.share)
+    _favour(data, choosers, search, columns)
     size = len(choosers)
     nodes = np.zeros((2 * (size // leaf_size) + 1, FIELDS), np.int32)
     spans = np.zeros((len(nodes), 2), np.int32)
@@ -193,9 +230,9 @@ def grow_tree(
         rows = choosers[spans[node, 0] : spans[node, 1]]
         if len(rows) < 2 * leaf_size or not _residuals(data, rows, level, shape):
             continue
-        best, column, threshold = 0.0, np.int64(0), np.int64(0)
+        best, column, threshold = 0.0, _whole(0), _whole(0)
         least = max(leaf_size, len(rows) // 20)
-        for turn in range(always + candidates):
+        for turn in range(always + search.drawn):
             if turn >= always:
                 other = turn + draw(state, len(columns) - turn)
                 columns[turn], columns[other] = columns[other], columns[turn]

@@ -33,6 +33,18 @@ class Trees(NamedTuple):
     seeds: Ints
 
 
+class Scoring(NamedTuple):
+    """What importance is measured on: groups of columns, taus and a weighted check loss."""
+
+    groups: Ints
+    taus: Floats
+    levels: Floats
+    capped: Floats
+    shares: Floats
+    horizon: float
+    tries: int
+
+
 @inline_kernel
 def _child(nodes: Positions, node: int, rank: int) -> int:
     return np.int64(nodes[node, CHILD]) + (rank > nodes[node, THRESHOLD])
@@ -133,7 +145,7 @@ def forest_curves(
         for word in range(len(marks)):
             bits, marks[word] = marks[word], 0
             while bits:
-                row = 64 * word + trailing_zeros(bits)
+                row = 64 * word + trailing_zeros(bits)  # type: ignore[call-arg]
                 rows[count], masses[count], mass[row] = row, mass[row] * weights[row], 0.0
                 count += unit < 0 or units[row] != unit
                 bits &= bits - 1
@@ -143,7 +155,7 @@ def forest_curves(
 
 
 @kernel
-def leaf_percentiles(
+def _leaf_percentiles(
     trees: Trees, tree: int, data: Training, levels: Floats, horizon: float
 ) -> Floats:
     """For each node of one tree, its Kaplan-Meier percentiles capped at the horizon.
@@ -165,23 +177,16 @@ def leaf_percentiles(
 
 
 @kernel
-def tree_importance(
-    trees: Trees,
-    tree: int,
-    data: Training,
-    predicted: Floats,
-    groups: Ints,
-    taus: Floats,
-    capped: Floats,
-    shares: Floats,
-    tries: int,
-    rises: Floats,
+def _tree_importance(
+    trees: Trees, tree: int, data: Training, scoring: Scoring, rises: Floats
 ) -> float:
     """Add up how one tree's check loss rises when a group of columns comes from another row.
 
     It scores random rows that are not in its leaves, and returns the sum of their `shares`.
     """
     nodes, root, seed, ranks = trees.nodes, trees.roots[tree], trees.seeds[tree], data.ranks
+    groups, taus, levels, capped, shares, horizon, tries = scoring
+    predicted = _leaf_percentiles(trees, tree, data, levels, horizon)
     state, total = np.full(1, ~seed), 0.0
     last_try = np.full(len(rises), -1)
     for attempt in range(tries):
@@ -209,4 +214,15 @@ def tree_importance(
                     rise = new * (taus[at] - (new < 0)) - old * (taus[at] - (old < 0))
                     rises[group, at] += 0.0 if math.isnan(rise) else shares[row] * rise
             node = onward
+    return total
+
+
+@kernel
+def add_importance(
+    trees: Trees, first: int, stop: int, data: Training, scoring: Scoring, rises: Floats
+) -> float:
+    """Add a run of trees' rises in loss, by group and tau, and return the weight behind them."""
+    total = 0.0
+    for tree in range(first, stop):
+        total += _tree_importance(trees, tree, data, scoring, rises)
     return total
