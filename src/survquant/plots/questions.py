@@ -1,0 +1,132 @@
+"""Dose-response curves, the cells of an interaction, and percentiles of attained age."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+
+from survquant.arrays import Floats
+from survquant.errors import InputError
+from survquant.plots.style import (
+    BAND_OPACITY,
+    COLOURS,
+    FONT_SIZE,
+    GUIDE,
+    line_style,
+    literal,
+    panels,
+)
+
+MAX_PANELS = 24
+_MARKERS = "os^D"
+
+
+def plot_dose_response(
+    table: pd.DataFrame, variable: str, spread: Floats, response: str | None, level: float
+) -> Figure:
+    """One panel for each tau. With no `response`, the estimates are ratios."""
+    figure, grid, parts = _panels_by_tau(table)
+    for axes, rows in zip(grid, parts, strict=True):
+        dose, colour = rows["dose"], COLOURS[0]
+        axes.axhline(0 if response else 1, color=GUIDE, linewidth=0.8)
+        marker = "o" if len(rows) <= 15 else ""
+        axes.plot(dose, rows["estimate"], color=colour, marker=marker, ms=3, label="Estimate")
+        shades = (("", 0.28, "pointwise interval"), ("band_", 0.12, "simultaneous band"))
+        for prefix, opacity, name in shades if (rows["lower"] < rows["upper"]).any() else ():
+            lower, upper = rows[f"{prefix}lower"], rows[f"{prefix}upper"]
+            label = f"{100 * level:g}% {name}"
+            axes.fill_between(dose, lower, upper, color=colour, alpha=opacity, lw=0, label=label)
+        rug = spread[(spread >= dose.min()) & (spread <= dose.max())]
+        place = axes.get_xaxis_transform()
+        axes.vlines(rug, 0, 0.03, transform=place, color=GUIDE, linewidth=0.5)
+        axes.set_xlabel(literal(variable, 36))
+        if not response:
+            _ratio_axis(axes)
+    ylabel = f"Difference in {literal(response, 24)}" if response else "Ratio of percentiles"
+    return _finish(figure, grid, ylabel)
+
+
+def plot_interaction(cells: pd.DataFrame, departure: pd.DataFrame, response: str) -> Figure:
+    """The cells' percentiles, beside their departure from adding up."""
+    figure, (left, right) = panels(2, height=3.8)
+    taus = departure["tau"].to_numpy()
+    places = np.arange(len(taus))
+    for position, (group, rows) in enumerate(cells.groupby("group", sort=False)):
+        style = {"color": COLOURS[position], "marker": _MARKERS[position]}
+        _draw_points(left, places + 0.16 * (position - 1.5), rows, literal(group, 44), style)
+    right.axhline(0, color=GUIDE, linewidth=0.8)
+    _draw_points(right, places, departure, "", {"color": "black", "marker": "o"})
+    shown = places[:: -(-len(taus) // 8)]
+    for axes, title in ((left, "The four cells"), (right, "Additive interaction")):
+        axes.set_xticks(shown, [f"{100 * tau:g}" for tau in taus[shown]])
+        axes.set(xlabel="Percentile", xlim=(-0.5, len(taus) - 0.5))
+        axes.set_title(title, fontsize=FONT_SIZE + 1)
+    right.set_ylabel(f"Difference in {literal(response, 24)}")
+    return _finish(figure, [left], literal(response, 36), columns=2)
+
+
+def plot_attained_age(table: pd.DataFrame) -> Figure:
+    """Age at the event against age at entry: a panel for each tau, a line for each group."""
+    figure, grid, parts = _panels_by_tau(table)
+    for axes, part in zip(grid, parts, strict=True):
+        for position, (group, rows) in enumerate(part.groupby("group", sort=False)):
+            age, style = rows["age"], line_style(position)
+            axes.plot(age, rows["estimate"], label=literal(group, 44))[0].set(**style)
+            lower, upper = rows["lower"], rows["upper"]
+            axes.fill_between(age, lower, upper, color=style["color"], alpha=BAND_OPACITY, lw=0)
+        ends = [part["age"].min(), part["age"].max()]
+        axes.plot(ends, ends, ":", color=GUIDE, linewidth=1, label="Age at entry")
+        axes.set_xlabel("Age at entry")
+    return _finish(figure, grid, "Age at the event")
+
+
+def _panels_by_tau(table: pd.DataFrame) -> tuple[Figure, list[Axes], list[pd.DataFrame]]:
+    parts = [rows for _, rows in table.groupby("tau")]
+    if len(parts) > MAX_PANELS:
+        raise InputError(f"A plot can show {MAX_PANELS} percentiles. Choose some with fit.at().")
+    figure, grid = panels(len(parts), height=3.0 if len(parts) < 4 else 2.4)
+    for axes, rows in zip(grid, parts, strict=True):
+        axes.set_title(f"Percentile {100 * rows['tau'].iloc[0]:g}", fontsize=FONT_SIZE + 1)
+        if axes is not grid[0]:
+            axes.sharex(grid[0])
+            axes.sharey(grid[0])
+        if rows["estimate"].count() < min(2, len(rows)):
+            axes.text(0.5, 0.6, "not reached", transform=axes.transAxes, ha="center", color=GUIDE)
+    return figure, grid, parts
+
+
+def _ratio_axis(axes: Axes) -> None:
+    axes.set_yscale("log")
+    low, high = axes.get_ylim()
+    wide = LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,))
+    axes.yaxis.set_major_locator(wide if high > 6 * low else MaxNLocator(6))
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.6g}"))
+    axes.yaxis.set_minor_formatter(NullFormatter())
+
+
+def _draw_points(
+    axes: Axes, places: np.ndarray, rows: pd.DataFrame, label: str, style: dict
+) -> None:
+    axes.vlines(places, rows["lower"], rows["upper"], color=style["color"], linewidth=1.2)
+    axes.plot(places, rows["estimate"], linestyle="", markersize=4, label=label, **style)
+
+
+def _finish(figure: Figure, grid: list[Axes], ylabel: str, columns: int = 3) -> Figure:
+    """Label the first column of panels, and put one legend below them all."""
+    entries: dict[str, Artist] = {}
+    for axes in grid:
+        if (place := axes.get_subplotspec()) and place.is_first_col():
+            axes.set_ylabel(ylabel)
+        handles, labels = axes.get_legend_handles_labels()
+        entries |= dict(zip(map(str, labels), handles, strict=True))
+    figure.legend(
+        list(entries.values()),
+        list(entries),
+        loc="outside lower center",
+        ncols=columns,
+        frameon=False,
+        fontsize=FONT_SIZE,
+    )
+    return figure
