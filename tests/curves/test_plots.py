@@ -64,3 +64,14 @@ def test_degenerate_curves_render(time, event):
 def test_too_many_curves_are_refused():
     with pytest.raises(sq.InputError, match="Combine groups"):
         plot_curves(pd.DataFrame({"group": range(40), "time": 1.0, "estimate": 0.5}))
+
+
+def test_censoring_is_marked_on_every_curve_or_on_none(lung):
+    def marks(fit):
+        return [
+            len(line.get_xdata()) for line in fit.plot().axes[0].lines if line.get_marker() == "|"
+        ]
+
+    times = lung.query("event == 0").groupby("sex", observed=True)["time"].nunique()
+    assert marks(sq.kaplan_meier(SEX, lung)) == times.tolist()
+    assert not marks(sq.kaplan_meier("Surv(time, event) ~ x2 > 2", sq.simulate.cohort(5000).data))

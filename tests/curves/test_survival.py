@@ -145,3 +145,9 @@ def test_intervals_cover_and_tests_hold_their_level():
     rejects = shares.index.str.startswith("rejects")
     assert shares[~rejects].between(91, 99).all()
     assert shares[rejects].between(1, 9).all()
+
+
+def test_a_row_that_the_next_continues_is_not_a_censoring():
+    data = {"id": [1, 1, 2, 2], "start": [0, 1, 0, 3], "stop": [1, 5, 2, 4], "event": [0, 1, 0, 0]}
+    table = sq.kaplan_meier("Surv(start, stop, event) ~ 1", data, id="id").table()
+    assert_array_equal(table["censored"], [0, 1, 1, 0])

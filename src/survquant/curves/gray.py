@@ -1,4 +1,6 @@
-"""Gray's (1988) test that groups have the same cumulative incidence of one cause."""
+"""Gray's (1988) test that groups have the same cumulative incidence of a cause."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -8,45 +10,70 @@ from survquant.curves.logrank import compare_groups
 from survquant.curves.risk_sets import RiskSets
 from survquant.inference.wald import ChiSquare
 
+_NO_TEST = ChiSquare(np.nan, 0)
 
-def gray_test(sets: RiskSets, cause: int, power: float) -> ChiSquare:
-    """Compare subdistribution hazards, weighting each time by (1 − pooled incidence)^power.
 
-    `cause` counts from 0.
-    """
-    at_risk, events, all_events = sets.at_risk, sets.events[cause], sets.events.sum(axis=0)
-    survival = sets.accumulate(1 - ratio(all_events, at_risk), product=True)
+def gray_tests(sets: RiskSets, power: float) -> list[ChiSquare]:
+    """Compare each cause's subdistribution hazards, weighted by (1 − pooled incidence)^power."""
+    failures = sets.events.sum(axis=0)
+    survival = sets.accumulate(1 - ratio(failures, sets.at_risk), product=True)
     before = sets.previous(survival, 1.0)
-    # How many of each group would be under observation if nobody had had an event.
-    observable = ratio(at_risk, before)
-    if np.any((at_risk > 0) & (before == 0)):
-        return ChiSquare(np.nan, 0)
-    incidence = sets.previous(sets.accumulate(ratio(events, observable)), 0.0)
-    exposed, total = observable * (1 - incidence), events.sum(axis=0)
-    rise = total / observable.sum(axis=0)
-    pooled = sets.accumulate(rise)
-    free = 1 - sets.previous(pooled, 0.0)
-    stress = np.abs(free) ** power
-    scores = (events - exposed * ratio(total, exposed.sum(axis=0))) @ stress
-
-    shares = observable / observable.sum(axis=0)
-    hazard = np.divide(rise, free, out=np.zeros(len(rise)), where=free != 0)
-    covariance = np.zeros((len(at_risk), len(at_risk)))
-    for group, (size, others) in enumerate(zip(observable, all_events - events, strict=True)):
-        # An event moves the scores at once, and later through this group's estimated risk sets.
-        direct = -shares * (stress * size)
-        direct[group] = (1 - shares[group]) * stress * size
-        later = sets.remaining(direct * hazard)
-        odds = ratio(1 - pooled, survival[group])
-        own = direct + (1 - odds) * later
-        own_spread = ratio(rise, size) * _untied(observable.sum(axis=0) * before[group], total)
-        other_spread = odds**2 * ratio(others, size**2) * _untied(at_risk[group], others)
-        covariance += (own * own_spread) @ own.T + (later * other_spread) @ later.T
-    if np.linalg.eigvalsh(covariance)[0] < -1e-9 * np.abs(covariance).max():
-        return ChiSquare(np.nan, 0)  # the correction for ties can overshoot in tiny risk sets
-    return compare_groups(scores, covariance)
+    if np.any((sets.at_risk > 0) & (before == 0)):  # only delayed entry can bring this about
+        return [_NO_TEST] * len(sets.events)
+    per_subject = ratio(before, sets.at_risk)
+    sizes = ratio(1.0, per_subject)
+    groups = _Groups(sets, survival, before, per_subject, sizes, sizes.sum(axis=0))
+    return [groups.test(events, failures - events, power) for events in sets.events]
 
 
-def _untied(at_risk: Floats, events: Floats) -> Floats:
+@dataclass(frozen=True, eq=False)
+class _Groups:
+    """What all causes share, with a row for each group and a column for each event time.
+
+    Attributes:
+        survival: Event-free survival, and `before` its value just before.
+        per_subject: What one event adds to an incidence.
+        sizes: How many would be under observation if nobody had had an event.
+    """
+
+    sets: RiskSets
+    survival: Floats
+    before: Floats
+    per_subject: Floats
+    sizes: Floats
+    total_size: Floats
+
+    def test(self, events: Floats, others: Floats, power: float) -> ChiSquare:
+        sets, total = self.sets, events.sum(axis=0)
+        exposed = self.sizes * (1 - sets.previous(sets.accumulate(events * self.per_subject), 0.0))
+        spared = 1 - sets.accumulate(total / self.total_size)
+        stress = np.abs(sets.previous(spared, 1.0)) ** power
+        scores = (events - exposed * ratio(total, exposed.sum(axis=0))) @ stress
+        covariance = self._covariance(total, others, spared, stress)
+        if np.linalg.eigvalsh(covariance)[0] < -1e-9 * np.abs(covariance).max():
+            return _NO_TEST  # the correction for ties can overshoot in tiny risk sets
+        return compare_groups(scores, covariance)
+
+    def _covariance(self, total: Floats, others: Floats, spared: Floats, stress: Floats) -> Floats:
+        """An event moves the scores at once, and later through its group's estimated risk sets."""
+        rise, free = total / self.total_size, self.sets.previous(spared, 1.0)
+        hazard = np.divide(rise, free, out=np.zeros(len(rise)), where=free != 0)
+        shares, odds = self.sizes / self.total_size, ratio(spared, self.survival)
+        own_spread = rise * self.per_subject * _untied(self.total_size * self.before, total)
+        other_spread = (odds * self.per_subject) ** 2 * others * _untied(self.sets.at_risk, others)
+        covariance = np.zeros((len(shares), len(shares)))
+        for group, size in enumerate(self.sizes * stress):
+            direct = -shares * size
+            direct[group] += size
+            later = self.sets.remaining(direct * hazard)
+            own = direct + (1 - odds[group]) * later
+            covariance += (own * own_spread[group]) @ own.T
+            covariance += (later * other_spread[group]) @ later.T
+        return covariance
+
+
+def _untied(at_risk: Floats, events: Floats) -> Floats | float:
     """The correction for tied events."""
+    if events.max(initial=0) <= 1:
+        return 1.0
     return 1 - ratio(np.maximum(events - 1, 0), at_risk - 1)

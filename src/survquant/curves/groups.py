@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from survquant.arrays import Floats, Ints
+from survquant.arrays import Bools, Floats, Ints
 from survquant.curves.events import EventTable, distinct, ratio, sum_later, timeline
 from survquant.curves.influence import Influence, influence_weights, needs_robust
 from survquant.data.cohort import Cohort
@@ -22,6 +22,7 @@ class Group:
         subjects: The number of subjects, with frequency weights but not sampling weights.
         events: The number of events of each cause, counted likewise.
         by_cause: Weighted events, with a row for each cause and a column for each time.
+        censored: The weight censored at each time, without rows that the subject's next continues.
         entries: With delayed entry, the distinct entry times and the weight entering at each.
         influence: The rows, if the variance is robust.
     """
@@ -31,6 +32,7 @@ class Group:
     events: Floats
     table: EventTable
     by_cause: Floats
+    censored: Floats
     entries: tuple[Floats, Floats] | None
     influence: Influence | None
 
@@ -123,12 +125,26 @@ def split_groups(cohort: Cohort, *, clustered: bool) -> tuple[Group, ...]:
     """Tabulate each group of a cohort. `clustered` says that the user named clusters."""
     robust = needs_robust(cohort, clustered=clustered)
     scales = influence_weights(cohort, clustered=clustered) if robust else None
-    return tuple(
-        _tabulate(cohort, *group, scales) for group in rows_by_group(cohort.groups).items()
-    )
+    continued, groups = _continued(cohort), rows_by_group(cohort.groups)
+    return tuple(_tabulate(cohort, *group, scales, continued) for group in groups.items())
 
 
-def _tabulate(cohort: Cohort, label: Hashable, rows: Rows, scales: Floats | None) -> Group:
+def _continued(cohort: Cohort) -> Bools | None:
+    """Which rows end just as their subject's next row in the same group starts."""
+    subjects, entry, time = cohort.subjects, cohort.outcome.entry, cohort.outcome.time
+    if subjects is None or entry is None or cohort.groups is None:
+        return None
+    order, groups = np.lexsort((time, subjects)), cohort.groups.codes
+    this, following = order[:-1], order[1:]
+    same = (subjects[this] == subjects[following]) & (groups[this] == groups[following])
+    continued = np.zeros(len(time), dtype=bool)
+    continued[this] = same & (time[this] == entry[following])
+    return continued
+
+
+def _tabulate(
+    cohort: Cohort, label: Hashable, rows: Rows, scales: Floats | None, continued: Bools | None
+) -> Group:
     outcome, weights = cohort.outcome, take(cohort.weights, rows)
     entry, event = take(outcome.entry, rows), outcome.event[rows]
     line = timeline(outcome.time[rows], entry)
@@ -143,7 +159,9 @@ def _tabulate(cohort: Cohort, label: Hashable, rows: Rows, scales: Floats | None
     events = by_cause.sum(axis=1)
     if cohort.sampled:
         events = np.bincount(cause, minlength=kinds)[1:].astype(np.float64)
-    entries = influence = None
+    censored, entries, influence = table.censored, None, None
+    if continued is not None:
+        censored = line.total_leaving(cohort.case_weights()[rows] * ~(event | continued[rows]))
     if entry is not None:
         starts, places = distinct(entry)
         entries = starts, np.bincount(places, weights).astype(np.float64)
@@ -157,4 +175,5 @@ def _tabulate(cohort: Cohort, label: Hashable, rows: Rows, scales: Floats | None
             units=take(units, rows),
             unit_count=0 if units is None else int(units.max()) + 1,
         )
-    return Group(label, count_subjects(cohort, rows), events, table, by_cause, entries, influence)
+    subjects = count_subjects(cohort, rows)
+    return Group(label, subjects, events, table, by_cause, censored, entries, influence)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from survquant.curves.gray import gray_test
+from survquant.curves.gray import gray_tests
 from survquant.curves.groups import Group
 from survquant.curves.logrank import cohort_risk_sets
 from survquant.curves.result import Curves, Steps, curve_fields
@@ -16,7 +16,6 @@ from survquant.data.arguments import read_numbers
 from survquant.data.cohort import Cohort, Needs, read_cohort
 from survquant.data.columns import Frame, refuse_rows
 from survquant.errors import InputError, check_choice
-from survquant.inference.wald import tabulate_tests
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -66,12 +65,14 @@ class CumulativeIncidence(Curves):
         sets, exponent = cohort_risk_sets(self._cohort), read_numbers("power", power)[0]
         if exponent < 0:
             raise InputError(f"power must be at least zero, not {power!r}.")
-        tests = {str(at): gray_test(sets, at, exponent) for at in range(len(self.causes))}
-        table = tabulate_tests(tests, "cause").assign(cause=self.causes)
         reason = "too few events while two groups are at risk"
         if self._cohort.outcome.entry is not None:
             reason += ", or a group's survival is zero before all have entered"
-        return table.assign(note=np.where(table["df"] == 0, reason, ""))
+        rows = [
+            (cause, test.statistic, test.df, test.p_value, "" if test.df else reason)
+            for cause, test in zip(self.causes, gray_tests(sets, exponent), strict=True)
+        ]
+        return pd.DataFrame(rows, columns=["cause", "statistic", "df", "p_value", "note"])
 
     def plot(
         self,

@@ -30,7 +30,6 @@ class IncidenceRates(Result):
     """
 
     per: float
-    time_label: str
     robust: bool
     _counts: pd.DataFrame
     _follow_up: pd.DataFrame
@@ -72,7 +71,7 @@ class IncidenceRates(Result):
         median = self._follow_up["median"].iloc[-1]
         length = "not reached" if np.isnan(median) else f"{median:,.6g}"
         return [
-            f"Rates are per {self.per:,.10g} units of {self.time_label}, with {kind} intervals.",
+            f"Rates are per {self.per:,.10g} units of time at risk, with {kind} intervals.",
             f"Median follow-up is {length} (reverse Kaplan-Meier).",
         ]
 
@@ -131,9 +130,7 @@ def incidence_rates(
         for label, rows in groups.items()
     )
     follow_up = _follow_up(cohort, groups, lengths)
-    return IncidenceRates(
-        formula, cohort.sample, float(amounts[0]), outcome.label, robust, counts, follow_up
-    )
+    return IncidenceRates(formula, cohort.sample, float(amounts[0]), robust, counts, follow_up)
 
 
 def _count(

@@ -84,7 +84,7 @@ class Curves(Result):
                 "time": curve.group.table.times,
                 "at_risk": curve.group.table.at_risk,
                 "events": curve.events,
-                "censored": curve.group.table.censored,
+                "censored": curve.group.censored,
                 **self._columns(curve.estimate, curve.std_error, level),
             }
             for curve in curves
@@ -156,7 +156,9 @@ class Curves(Result):
             part = {"time": np.append(start, table.times), "estimate": estimate}
             if level is not None:
                 part |= self._columns(estimate, np.append(0.0, curve.std_error), level)
-            parts.append(part | ({"censored": np.append(0.0, table.censored)} if marks else {}))
+            parts.append(
+                part | ({"censored": np.append(0.0, curve.group.censored)} if marks else {})
+            )
         return stack([curve.labels for curve in curves], parts)
 
 

@@ -74,6 +74,8 @@ def plot_curves(
         table, ylabel, probability = _log_log(table), "log(−log survival)", False
     if until is not None and not until > table["time"].min():
         raise InputError(f"until must be later than the start of the curves, not {until!r}.")
+    if "censored" in table and (table["censored"] > 0).sum() > _MOST_MARKS * _count(table, panel):
+        table = table.drop(columns="censored")  # the marks would merge and hide the curves
     parts = _split(table, panel) if panel else [("", table)]
     label_inches = _LETTER_INCHES * max(len(literal(group, _MOST_LETTERS)) for group in groups)
     margin = max(label_inches - 0.8, 0) * bool(at_risk) * min(len(parts), 2)
@@ -101,6 +103,10 @@ def plot_curves(
 
 def _split(table: pd.DataFrame, column: str) -> list[tuple[Hashable, pd.DataFrame]]:
     return list(table.groupby(column, sort=False, observed=True))
+
+
+def _count(table: pd.DataFrame, panel: str | None) -> int:
+    return table["group"].nunique() * (table[panel].nunique() if panel else 1)
 
 
 def _log_log(table: pd.DataFrame) -> pd.DataFrame:
@@ -145,16 +151,13 @@ def _visible(curve: pd.DataFrame, until: float | None, log_time: bool) -> pd.Dat
     time = curve["time"].to_numpy()
     moves = _moves(np.log(time) if log_time else time) | _moves(curve["estimate"].to_numpy())
     kept = np.append(moves, True) | np.append(True, moves)
-    if "censored" not in curve:
-        return curve[kept]
-    censored = np.add.reduceat(curve["censored"].to_numpy(np.float64), np.flatnonzero(kept))
-    return curve[kept].assign(censored=censored)
+    return curve[kept | (curve["censored"].to_numpy() > 0 if "censored" in curve else False)]
 
 
-def _moves(values: Floats, cells: int = _RESOLUTION) -> np.ndarray:
+def _moves(values: Floats) -> np.ndarray:
     """Whether each value is in another cell of a regular grid than the one before."""
     span = np.fmax.reduce(values) - np.fmin.reduce(values)
-    return np.diff(np.floor(values / (span or 1) * cells)) != 0
+    return np.diff(np.floor(values / (span or 1) * _RESOLUTION)) != 0
 
 
 def _draw(axes: Axes, curve: pd.DataFrame, label: str, style: dict[str, str], steps: bool) -> None:
@@ -170,9 +173,8 @@ def _draw(axes: Axes, curve: pd.DataFrame, label: str, style: dict[str, str], st
     (line,) = axes.plot(time, estimate, label=label, linewidth=1.4, drawstyle=drawstyle)
     line.set(**style)
     if "censored" in curve:
-        marked = np.flatnonzero(curve["censored"].to_numpy() > 0)
-        if 0 < len(marked) <= _MOST_MARKS:  # more would merge into a bar that hides the curve
-            axes.plot(time[marked], estimate[marked], "|", color=colour, markersize=5, mew=0.8)
+        marked = curve["censored"].to_numpy() > 0
+        axes.plot(time[marked], estimate[marked], "|", color=colour, markersize=5, mew=0.8)
 
 
 def _frame(axes: Axes, table: pd.DataFrame, until: float | None, probability: bool) -> None:
