@@ -1,4 +1,4 @@
-"""How often each screen calls a feature without an effect significant: python -m studies.screen_null
+"""How often each screen finds a feature that has no effect: python -m studies.screen_null
 
 Each figure is the share of p-values below 0.001, divided by 0.001, so it should be near 1.
 """

@@ -116,7 +116,9 @@ class HazardScreen:
         with np.errstate(all="ignore"):  # each such NaN has a status
             fits = self.fit(values, influence=self.ordinary is not None)
             status, unit = _status(fits), self._unit(values, fits)
+            # Short of the maximum, a likelihood ratio is too small, and so its p-value is safe.
             tested = (status == Status.OK) | (status == Status.INFINITE)
+            tested |= status == Status.NOT_CONVERGED
             statistic = np.where(tested, self._statistic(values, fits), np.nan)
             variance = (
                 fits.robust_variance if self._robust else 1 / (_scale(fits) * fits.information)

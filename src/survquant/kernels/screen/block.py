@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from survquant.arrays import Floats, Ints
-from survquant.kernels.jit import kernel
+from survquant.kernels.jit import step_kernel
 from survquant.kernels.screen.vectors import LANES, Lanes, by_lane, size, where, workspaces
 
 _ROUNDING = 1e-15
@@ -86,7 +86,7 @@ def new_block(sets: RiskSets, *, influence: bool) -> Block:
     return Block(*workspaces([*shapes, (2, terms, terms), (terms, terms)]))
 
 
-@kernel
+@step_kernel
 def load_features(sets: RiskSets, values: Floats, first: int, x: Floats) -> None:
     """Take features from `first` on, out of `values[0]`. Spare lanes repeat the last of them."""
     used = min(LANES, values.shape[1] - first)
@@ -98,7 +98,7 @@ def load_features(sets: RiskSets, values: Floats, first: int, x: Floats) -> None
             x[row, lane] = x[row, used - 1]
 
 
-@kernel
+@step_kernel
 def standardise(sets: RiskSets, block: Block) -> tuple[Lanes, Lanes, Lanes]:
     """Rescale the loaded features, and give their counts, ranges and sums of squares.
 
@@ -121,7 +121,7 @@ def standardise(sets: RiskSets, block: Block) -> tuple[Lanes, Lanes, Lanes]:
     return n, span, squares
 
 
-@kernel
+@step_kernel
 def sum_deaths(sets: RiskSets, block: Block) -> Lanes:
     """Fill `observed`, and give the sum of the deaths' squared weights."""
     x, case, weights = by_lane(block.x), by_lane(block.case), by_lane(block.weights)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from survquant.arrays import Floats
-from survquant.kernels.jit import kernel
+from survquant.kernels.jit import kernel, step_kernel
 from survquant.kernels.screen.block import (
     Block,
     RiskSets,
@@ -135,7 +135,7 @@ def _differentiate(
                 by_lane(derivatives)[a, b, at] = by_lane(block.derivatives)[a, b]
 
 
-@kernel
+@step_kernel
 def _load(
     sets: RiskSets, block: Block, values: Floats, weights: Floats, beta: Floats, at: int
 ) -> tuple[Lanes, Lanes, Lanes, Lanes]:

@@ -1,13 +1,13 @@
 """How far each row moves the feature's coefficient (dfbeta), from its score residuals."""
 
-from survquant.kernels.jit import kernel
+from survquant.kernels.jit import step_kernel
 from survquant.kernels.screen.block import Block, RiskSets
 from survquant.kernels.screen.newton import solve_covariates
 from survquant.kernels.screen.sweep import tie_share
 from survquant.kernels.screen.vectors import Lanes, by_lane, where
 
 
-@kernel
+@step_kernel
 def find_influence(sets: RiskSets, block: Block) -> Lanes:
     """Fill `influence` after `maximise`, and give the robust variance.
 

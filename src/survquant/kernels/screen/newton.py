@@ -5,7 +5,7 @@ Tolerances suppose that the deaths' weights average about 1.
 
 import numpy as np
 
-from survquant.kernels.jit import inline_kernel, kernel
+from survquant.kernels.jit import inline_kernel, step_kernel
 from survquant.kernels.screen.block import Block, RiskSets
 from survquant.kernels.screen.sweep import sweep
 from survquant.kernels.screen.vectors import Lanes, any_lane, by_lane, size, where
@@ -24,7 +24,7 @@ _NEGLIGIBLE = 1e-12
 _EXPLAINED = 1e-9
 
 
-@kernel
+@step_kernel
 def maximise(sets: RiskSets, block: Block, one_step: bool) -> tuple[Lanes, Lanes]:
     """Climb from the block's `beta`. Gives how each lane ended, and its likelihood ratio.
 
@@ -65,7 +65,9 @@ def maximise(sets: RiskSets, block: Block, one_step: bool) -> tuple[Lanes, Lanes
             earlier_score = where(better, score, earlier_score)
             earlier_pivot = where(better, pivot, earlier_pivot)
         _move(beta, step, taken, ending == RUNNING, better)
-    return where((ending == RUNNING) & (size(beta[last]) > _HUGE), INFINITE, ending), ratio
+    # An extreme outlier can also lead to a huge coefficient, but explains few of the deaths.
+    separates = (ending == RUNNING) & (size(beta[last]) > _HUGE) & (ratio > -null / 2)
+    return where(separates, INFINITE, ending), ratio
 
 
 @inline_kernel
@@ -85,7 +87,7 @@ def _bend(
     return where(size(change) < 0.2, 1 / (1 - change), 1)
 
 
-@kernel
+@step_kernel
 def _factorise(derivatives: Lanes, negligible: Lanes) -> Lanes:
     """Eliminate the covariates in place, and give the gain that their own step promises.
 
@@ -104,7 +106,7 @@ def _factorise(derivatives: Lanes, negligible: Lanes) -> Lanes:
     return gain
 
 
-@kernel
+@step_kernel
 def solve_covariates(factorised: Lanes, solution: Lanes, score_share: float) -> None:
     """Complete a solution whose last term is set, for this share of the covariates' score."""
     last = len(solution) - 1
@@ -115,7 +117,7 @@ def solve_covariates(factorised: Lanes, solution: Lanes, score_share: float) -> 
         solution[term] = rest * factorised[term, term]
 
 
-@kernel
+@step_kernel
 def _move(beta: Lanes, step: Lanes, taken: Lanes, running: Lanes, better: Lanes) -> None:
     """Take the step where the last one helped, and take half of the last one back elsewhere."""
     last = len(beta) - 1

@@ -1,7 +1,7 @@
 """The partial likelihood of each lane, with its first two derivatives."""
 
 from survquant.arrays import Floats
-from survquant.kernels.jit import inline_kernel, kernel
+from survquant.kernels.jit import inline_kernel, step_kernel
 from survquant.kernels.screen.block import Block, RiskSets
 from survquant.kernels.screen.vectors import Lanes, any_lane, by_lane, exp, log, size, where
 
@@ -10,7 +10,7 @@ _AT_RISK, _TIED = 0, 1
 _CANCELLED = 1e-5
 
 
-@kernel
+@step_kernel
 def sweep(sets: RiskSets, block: Block) -> None:
     """Fill the block's risks, means and derivatives at its `beta`, after `sum_deaths`."""
     x, case, risk = by_lane(block.x), by_lane(block.case), by_lane(block.risk)
@@ -56,7 +56,7 @@ def tie_share(ties: Lanes, step: int, steps: int) -> Lanes:
     return where(due > 0, where(due < 1, due, 1) / ties, 0)
 
 
-@kernel
+@step_kernel
 def _start(sets: RiskSets, block: Block) -> None:
     """Set the risks, and the parts of the derivatives that need no risk set."""
     x, case, risk = by_lane(block.x), by_lane(block.case), by_lane(block.risk)
@@ -75,7 +75,7 @@ def _start(sets: RiskSets, block: Block) -> None:
             derivatives[a, b] = 0.0
 
 
-@kernel
+@step_kernel
 def _clear(sums: Lanes, which: int) -> None:
     for a in range(sums.shape[1]):
         for b in range(a + 1):
@@ -95,7 +95,7 @@ def _add(sums: Lanes, to: int, risk: Lanes, x: Lanes, covariates: Floats, row: i
             sums[to, a, b] += scaled * covariates[row, b]
 
 
-@kernel
+@step_kernel
 def _remove_leavers(sets: RiskSets, block: Block, group: int, peak: Lanes) -> Lanes:
     """Take out the rows that enter later, and give the largest total since the sums were new."""
     x, risk, sums = by_lane(block.x), by_lane(block.risk), by_lane(block.sums)

@@ -36,8 +36,8 @@ Lanes: TypeAlias = Any
 _LOG_2 = math.log(2)
 _MANTISSA_BITS = 52
 _ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
-# Adding this rounds a number and leaves its biased exponent in the lowest bits.
-_ROUNDER = 1.5 * 2.0**_MANTISSA_BITS + 1023
+# Added to a whole number, this leaves it in the lowest bits, biased as an exponent is.
+_TO_EXPONENT = 1.5 * 2.0**_MANTISSA_BITS + 1023
 # Sums of numbers up to e to this power stay finite.
 _LARGEST_POWER = 650.0
 _LINE_BYTES = 64
@@ -134,12 +134,18 @@ def any_lane(typing: Any, flags: Any) -> Any:
 
 
 @_intrinsic
-def _as_exponent(typing: Any, rounded: Any) -> Any:
-    def emit(builder: Any, value: Any) -> Any:
-        bits = builder.shl(builder.bitcast(value, _WORDS), _WORDS(_MANTISSA_BITS))
-        return builder.bitcast(bits, _DOUBLES)
+def _nearest_power(typing: Any, number: Any) -> Any:
+    """The nearest whole number, and 2 to its power."""
 
-    return NUMBERS(NUMBERS), _lowering(emit)
+    def emit(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        kind = ir.FunctionType(_DOUBLES, [_DOUBLES])
+        rint = cgutils.get_or_insert_function(builder.module, kind, f"llvm.rint.v{LANES}f64")
+        whole = builder.call(rint, operands)
+        bits = builder.bitcast(builder.fadd(whole, _DOUBLES(_TO_EXPONENT)), _WORDS)
+        power = builder.bitcast(builder.shl(bits, _WORDS(_MANTISSA_BITS)), _DOUBLES)
+        return context.make_tuple(builder, signature.return_type, [whole, power])
+
+    return types.UniTuple(NUMBERS, 2)(NUMBERS), emit
 
 
 @_intrinsic
@@ -160,11 +166,11 @@ def _split_twos(typing: Any, number: Any) -> Any:
 def exp(x: Lanes) -> Lanes:
     """Accurate to 13 digits. It is infinite above 650, and stays at its value at -650 below."""
     bounded = where(x > -_LARGEST_POWER, x, -_LARGEST_POWER)
-    rounded = bounded * (1 / _LOG_2) + _ROUNDER
-    r = bounded - (rounded - _ROUNDER) * _LOG_2
+    twos, power = _nearest_power(bounded * (1 / _LOG_2))
+    r = bounded - twos * _LOG_2
     high = 1 / 5040 + r * (1 / 40320 + r * (1 / 362880 + r * (1 / 3628800 + r * (1 / 39916800))))
     middle = 1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720 + r * high)))
-    value = (1 + r * (1 + r * (1 / 2 + r * middle))) * _as_exponent(rounded)
+    value = (1 + r * (1 + r * (1 / 2 + r * middle))) * power
     return where(x <= _LARGEST_POWER, value, np.inf)
 
 
