@@ -74,4 +74,6 @@ def test_censoring_is_marked_on_every_curve_or_on_none(lung):
 
     times = lung.query("event == 0").groupby("sex", observed=True)["time"].nunique()
     assert marks(sq.kaplan_meier(SEX, lung)) == times.tolist()
-    assert not marks(sq.kaplan_meier("Surv(time, event) ~ x2 > 2", sq.simulate.cohort(5000).data))
+    assert not marks(
+        sq.kaplan_meier("Surv(time, event) ~ cut(x2, [2])", sq.simulate.cohort(5000).data)
+    )
