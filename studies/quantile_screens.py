@@ -31,6 +31,8 @@ def null_features(kind, data, count, seed):
     values = sq.simulate.features(SAMPLES, count, outliers=outliers, seed=seed).to_numpy()
     if kind == "missing":
         return np.where(random.random(values.shape) < 0.03, np.nan, values)
+    if kind == "mostly zero":
+        return values * (random.random(values.shape) < 0.05)
     return values.round(2) if kind == "ties" else values
 
 
@@ -78,7 +80,8 @@ def marker_ranks(cohort, method, count=10_000, seed=0, **options):
 def main():
     kinds = ["plain", "outliers", "ties", "missing"]
     designs = [("quantile-adaptive", kind) for kind in kinds]
-    designs += [("quantile-score", kind) for kind in [*kinds, "correlated", "unequal spread"]]
+    further = ["mostly zero", "correlated", "unequal spread"]
+    designs += [("quantile-score", kind) for kind in [*kinds, *further]]
     print("P-values below 0.001, over the number expected: range in 5 cohorts, for each test")
     for method, kind in designs:
         ratios = pd.concat([null_ratios(method, kind, seed=seed) for seed in range(5)], axis=1)
@@ -91,7 +94,8 @@ def main():
             ranks = np.array([marker_ranks(cohort, method, seed=at, **options) for at in range(20)])
             print(
                 f"{cohort.__name__:15} {method:18} {options.get('variant', ''):10}",
-                f"median rank {np.median(ranks, axis=0)}, top ten in {(ranks <= 10).sum(axis=0)},",
+                f"median rank {np.median(ranks, axis=0).tolist()},",
+                f"top ten in {(ranks <= 10).sum(axis=0)},",
                 f"higher at the first in {(ranks[:, 0] < ranks[:, 1]).sum()}",
             )
 

@@ -7,7 +7,7 @@ adds a multiple of that node's Lagrange polynomial, so this simplex needs no mat
 import numpy as np
 
 from survquant.arrays import Bools, Floats, Ints
-from survquant.kernels.jit import inline_kernel, kernel, vector_kernel
+from survquant.kernels.jit import inline_kernel, kernel, step_kernel
 from survquant.kernels.ranks import count_levels
 
 # The codes of screening's `Status`.
@@ -165,7 +165,7 @@ def _places(nodes: Floats) -> tuple[float, float, float, float]:
     return nodes[0, 0], nodes[0, 1], nodes[0, 2], nodes[0, 3]
 
 
-@vector_kernel
+@step_kernel
 def _steepest_edge(
     work: Floats, size: int, tau: float, nodes: Floats, levels: int
 ) -> tuple[int, float]:
@@ -243,7 +243,7 @@ def _line_search(work: Floats, size: int, gain: float) -> tuple[float, int]:
     return step, entering
 
 
-@vector_kernel
+@step_kernel
 def _costs_within(
     steps: Floats, costs: Floats, count: np.uint64, step: float
 ) -> tuple[float, float]:
@@ -254,7 +254,7 @@ def _costs_within(
     return before, through
 
 
-@vector_kernel
+@step_kernel
 def _summarise(values: Floats, nodes: Floats, levels: int) -> tuple[float, float]:
     """The fit's sum of squares at the values that are present, and its rise from -0.5 to 0.5."""
     places = _places(nodes)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from survquant.arrays import Floats
+from survquant.arrays import Floats, Ints
 from survquant.data.cohort import Cohort
 from survquant.data.matrices.chunks import spans
 from survquant.errors import InputError
@@ -26,7 +26,7 @@ def blocks(values: Values) -> Iterator[tuple[slice, Floats]]:
 
 def ranked_blocks(values: Values) -> Iterator[tuple[slice, Floats, Floats]]:
     """Each block's rows, its mid-ranks inside (-1, 1), and the share of their variance tied."""
-    keys = np.empty((0, 0), np.int64)
+    keys: Ints = np.empty(0, np.int64)
     for rows, block in blocks(values):
         if keys.shape != block.shape:
             keys = np.empty(block.shape, np.int64)

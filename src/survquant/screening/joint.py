@@ -1,0 +1,206 @@
+"""One model of the clinical covariates and a screen's top markers, honest about their selection."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from survquant.arrays import Floats, Ints
+from survquant.data.arguments import read_count
+from survquant.errors import InputError
+from survquant.inference.result import Result
+from survquant.inference.wald import wald_columns
+from survquant.screening.inputs import ScreenInputs
+from survquant.screening.splits import Split, aggregate, choose, draw_splits
+from survquant.screening.terms import unused_name, with_terms
+
+MOST_MARKERS = 50
+MOST_SPLITS = 1_000
+_LEFT_OUT = "left out: it cannot be estimated beside the covariates and the better markers"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class JointModel(Result):
+    """The covariates and top markers of a screen, fitted together at each of its percentiles."""
+
+    model: str
+    splits: int
+    _terms: pd.DataFrame
+    _remarks: tuple[str, ...]
+
+    @property
+    def title(self) -> str:
+        return f"Joint {self.model}"
+
+    def table(self, *, level: float = 0.95) -> pd.DataFrame:
+        """One row for each term, and for each tau of a quantile screen.
+
+        A marker's ordinary interval is only in `naive_lower` and `naive_upper`. Its `p_value`
+        comes from sample splitting, and `selected` is the share of splits that chose it.
+        """
+        terms, is_marker = self._terms, self._terms["marker"]
+        wald = pd.DataFrame(wald_columns(terms["estimate"], terms["std_error"], level))
+        table = terms.filter(["tau", "term", "marker", "estimate"]).assign(
+            **{name: wald[name].mask(is_marker) for name in ("std_error", "lower", "upper")},
+            p_value=terms["p_value"],
+            naive_lower=wald["lower"],
+            naive_upper=wald["upper"],
+            selected=terms["selected"],
+        )
+        if "tau" not in table:
+            with np.errstate(over="ignore"):
+                table["hazard_ratio"] = np.exp(table["estimate"])
+        return table.assign(note=terms["note"])
+
+    def summary_table(self) -> pd.DataFrame:
+        return self.table().drop(columns=["marker", "std_error", "lower", "upper"])
+
+    def notes(self) -> list[str]:
+        return [
+            "Effects are per unit. The same patients chose the markers, so their estimates are "
+            "too large and their naive intervals too narrow.",
+            f"A marker's p-value comes from {self.splits} random splits, which screen on one half "
+            "and test on the other, and allows for all the features screened. The covariates' "
+            "intervals and p-values take the markers as given.",
+            *self._remarks,
+        ]
+
+
+@dataclass(frozen=True)
+class _Markers:
+    """A screen whose data also hold some features, in the columns that `names` gives."""
+
+    inputs: ScreenInputs
+    names: Mapping[int, str]
+
+    def adjusted_for(self, markers: Sequence[int]) -> ScreenInputs:
+        columns = [self.names[marker] for marker in markers]
+        return replace(self.inputs, formula=with_terms(self.inputs.formula, columns))
+
+    def estimable(self, markers: Sequence[int], rows: Ints) -> list[int]:
+        """The markers, best first, without any that adds nothing to those before it."""
+        if self._can_fit(markers, rows):
+            return list(markers)
+        kept: list[int] = []
+        for marker in markers:
+            kept += [marker] * self._can_fit([*kept, marker], rows)
+        return kept
+
+    def _can_fit(self, markers: Sequence[int], rows: Ints) -> bool:
+        try:
+            return bool(self.adjusted_for(markers).cohort_of(rows).outcome.event.any())
+        except InputError:
+            return False
+
+    def test(self, marker: int, others: Sequence[int], rows: Ints, tau: float | None) -> float:
+        """The screen's test of a marker given the others, which is 1 where it cannot be made.
+
+        Likelihood-ratio and score tests stay accurate far into the tail, where Wald's do not.
+        """
+        inputs = self.adjusted_for(others)
+        if tau is not None:
+            inputs = replace(inputs, method="quantile-score", options={"taus": np.array([tau])})
+        try:
+            cohort = inputs.cohort_of(rows)
+            method = replace(inputs, cohort=cohort).prepare()
+        except InputError:
+            return 1.0
+        values = inputs.data[self.names[marker]].to_numpy()[rows[cohort.rows]]
+        return float(np.fmin(method(values[None]).p_value[0, 0], 1.0))
+
+
+def joint_model(
+    inputs: ScreenInputs, top: Mapping[float | None, Ints], *, k: int, splits: int, seed: int
+) -> JointModel:
+    """Fit each tau's top markers, given by position, and test them on held-out halves."""
+    k = read_count("k", k, 1, MOST_MARKERS)
+    count = read_count("splits", splits, 1, MOST_SPLITS)
+    halves = draw_splits(inputs, count, read_count("seed", seed, 0, 2**63 - 1))
+    chosen = choose(inputs, halves, len(top), k).swapaxes(0, 1)
+    # A split that chose none of the top markers gives each of them 1, and needs no fit.
+    useful = [
+        picks[np.isin(picks, best).any(axis=1)]
+        for picks, best in zip(chosen, top.values(), strict=True)
+    ]
+    markers = _read_markers(inputs, np.concatenate([*top.values(), *map(np.ravel, useful)]))
+    tables, remarks = [], []
+    for (tau, best), picks in zip(top.items(), chosen, strict=True):
+        table, notes = _fit(markers, list(best), tau, seed)
+        tests = [_test_half(markers, best, *pair, tau) for pair in zip(halves, picks, strict=True)]
+        table.loc[table["marker"], "p_value"] = aggregate(np.array(tests))
+        table.loc[table["marker"], "selected"] = (picks[:, :, None] == best).any(axis=1).mean(0)
+        tables.append(table)
+        remarks += notes
+    if failed := sum(half.method is None for half in halves):
+        remarks.append(f"{failed} of the halves could not be screened, and count as choosing none.")
+    return JointModel(
+        formula=inputs.formula,
+        sample=inputs.cohort.sample,
+        model={"cox": "Cox model", "weighted-cox": "weighted Cox model"}.get(
+            inputs.method, "quantile regression"
+        ),
+        splits=count,
+        _terms=pd.concat(tables, ignore_index=True),
+        _remarks=tuple(remarks),
+    )
+
+
+def _read_markers(inputs: ScreenInputs, positions: Ints) -> _Markers:
+    positions = np.array(list(dict.fromkeys(positions[positions >= 0])), dtype=np.int64)
+    labels, values = inputs.fetch(positions)
+    columns: dict[str, Floats] = {}
+    for label, row in zip(labels, values, strict=True):
+        columns[unused_name(label, [*columns, *inputs.data, *inputs.cohort.design.names])] = row
+    data = pd.concat([inputs.data.reset_index(drop=True), pd.DataFrame(columns)], axis=1)
+    return _Markers(replace(inputs, data=data), dict(zip(positions, columns, strict=True)))
+
+
+def _test_half(
+    markers: _Markers, best: Ints, split: Split, picks: Ints, tau: float | None
+) -> Floats:
+    """Each top marker's p-value on the testing half, times the number of markers tested there."""
+    p_values = np.ones(len(best))
+    if np.isin(picks, best).any():
+        tested = markers.estimable(list(picks[picks >= 0]), split.testing)
+        for at in np.flatnonzero(np.isin(best, tested)):
+            others = [marker for marker in tested if marker != best[at]]
+            p_values[at] = len(tested) * markers.test(best[at], others, split.testing, tau)
+    return np.minimum(p_values, 1.0)
+
+
+def _fit(
+    markers: _Markers, best: list[int], tau: float | None, seed: int
+) -> tuple[pd.DataFrame, list[str]]:
+    """The terms of the model on all the patients, with the markers last, and its notes."""
+    kept = markers.estimable(best, np.arange(len(markers.inputs.data)))
+    fit = _model(markers.adjusted_for(kept), tau, seed)
+    names = [markers.names[marker] for marker in best]
+    terms = (
+        fit.table().set_index("term").reindex(columns=["estimate", "std_error", "p_value", "note"])
+    )
+    terms = terms.reindex([*terms.index.difference(names, sort=False), *names])
+    left_out = terms.index.isin([markers.names[marker] for marker in best if marker not in kept])
+    terms = terms.assign(
+        marker=terms.index.isin(names),
+        selected=np.nan,
+        note=np.where(left_out, _LEFT_OUT, terms["note"].astype(object).fillna("")),
+    )
+    notes = fit.notes()
+    if fit.sample.rows_dropped:
+        notes = [" ".join(fit.sample.describe()), *notes]
+    terms = terms.rename_axis("term").reset_index()
+    if tau is None:
+        return terms, notes
+    return terms.assign(tau=tau), [f"At tau {tau:g}: {note}" for note in notes]
+
+
+def _model(inputs: ScreenInputs, tau: float | None, seed: int) -> Result:
+    import survquant as sq  # each model loads its own kernels, so only the one in use is imported
+
+    if tau is not None:
+        return sq.quantile_regression(inputs.formula, inputs.data, taus=[tau], seed=seed)
+    if inputs.method == "cox":
+        return sq.cox(inputs.formula, inputs.data, **inputs.weights)
+    weighting = inputs.options["weighting"]
+    return sq.weighted_cox(inputs.formula, inputs.data, weighting=weighting, **inputs.weights)

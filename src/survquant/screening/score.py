@@ -1,0 +1,126 @@
+"""The quantile score test: fit the covariates once, then test the residuals against each rank."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from survquant.arrays import Bools, Floats
+from survquant.curves.events import event_table
+from survquant.data.cohort import Cohort, Needs
+from survquant.errors import InputError
+from survquant.kernels.score import Model, orthonormalise, score_features
+from survquant.quantile.process import martingale_residuals
+from survquant.screening.method import Ranking, Scores, Status, Values
+from survquant.screening.ranks import ranked_blocks, refuse_weights
+
+NEEDS = Needs("The quantile score test", {"right"}, "intercept")
+
+_LEAST_VARIANCE = 0.1
+_SAMPLES_PER_COLUMN = 4
+# Rows padded to a multiple of this leave the vector loops no slow remainder.
+_VECTOR = 16
+
+
+@dataclass(frozen=True, eq=False)
+class ScoreTest:
+    """The screen of one cohort.
+
+    Attributes:
+        tested: Which of `taus` the follow-up reaches.
+        columns: A row for each covariate, and then the residuals at each tau tested.
+        model: Those rows as the kernel needs them for a feature with no missing value.
+        variances: The residuals' variance given the covariates, if there are any, for each test.
+    """
+
+    taus: tuple[float, ...]
+    tested: Bools
+    columns: Floats
+    model: Model
+    variances: Floats
+    ranked_by: Ranking = "p_value"
+
+    def notes(self) -> list[str]:
+        across = " A row with no tau tests them together." if len(self.taus) > 1 else ""
+        return [
+            "Each test is of a quadratic in the feature's rank. The estimate is the partial "
+            f"correlation of the rank with surviving past the percentile.{across}"
+        ]
+
+    def __call__(self, values: Values) -> Scores:
+        found = np.concatenate([self._test(ranks) for _, ranks, _ in ranked_blocks(values)], axis=1)
+        answers = found
+        if not self.tested.all():
+            answers = np.full((len(found), len(values), len(self.taus)), np.nan)
+            answers[4] = np.count_nonzero(~np.isnan(values), axis=1)[:, None]
+            answers[5] = Status.NOT_REACHED
+            answers[:, :, self.tested] = found
+        p_value, n, status, *beta = answers[3:]
+        linear = ~np.isnan(beta[0])
+        p_value[linear] = special.betainc(beta[0][linear], beta[1][linear], p_value[linear])
+        estimate, std_error, statistic, p_value = answers[:4].copy()  # lets the other rows go
+        counts = n.astype(np.int32), status.astype(np.int8)
+        return Scores(estimate, std_error, statistic, p_value, *counts)
+
+    def _test(self, ranks: Floats) -> Floats:
+        answers = np.empty((8, len(ranks), np.count_nonzero(self.tested)))
+        score_features(ranks, self.columns, self.model, self.variances, answers)
+        return answers
+
+
+def prepare(cohort: Cohort, *, taus: Floats) -> ScoreTest:
+    """Fit the covariates' quantile process, and keep what each feature is tested against."""
+    refuse_weights(cohort, NEEDS.name)
+    residuals, tested = _residuals(cohort, taus)
+    shares = tuple(map(float, taus))
+    if len(taus) > 1:
+        shares, tested = (*shares, np.nan), np.append(tested, tested.any())
+    covariates = cohort.x.T[cohort.design.intercept :]
+    centred = covariates - covariates.mean(axis=1, keepdims=True)
+    adjusters = np.vstack([np.ones(len(cohort.x)), centred, *_curves(covariates)])
+    rows, samples = len(adjusters) + len(residuals), len(cohort.x)
+    columns = np.zeros((rows, samples + -samples % _VECTOR))
+    columns[:, :samples] = np.vstack([adjusters, residuals])
+    model = Model(len(adjusters), np.zeros_like(columns), np.zeros((rows, rows)), np.zeros(rows))
+    orthonormalise(columns, np.ones(samples), model)
+    variances = _variances(model)
+    return ScoreTest(shares, tested, columns, model, variances)
+
+
+def _residuals(cohort: Cohort, taus: Floats) -> tuple[Floats, Bools]:
+    """The residuals at the taus that the cohort's curve reaches, and which those are.
+
+    A low-risk group that does not get so far has residuals all the same.
+    """
+    reached = ~np.isnan(event_table(cohort.outcome.time, cohort.outcome.event).percentiles(taus))
+    if not reached.any():
+        return np.empty((0, len(cohort.x))), reached
+    residuals, fit = martingale_residuals(cohort, taus[reached])
+    if np.isnan(fit.values).any():
+        raise InputError("The covariates are too close to collinear to fit. Use fewer of them.")
+    return residuals, reached
+
+
+def _curves(covariates: Floats) -> list[Floats]:
+    """Powers of the continuous covariates' ranks, as many as the samples can spare.
+
+    The rank of a feature that follows a covariate is curved in it. Left in, that curve would pass
+    its chance correlation with the residuals to every such feature at once.
+    """
+    continuous = covariates[[len(np.unique(row)) > 2 for row in covariates]]
+    if not len(continuous):
+        return []
+    ranks = np.concatenate([block.copy() for _, block, _ in ranked_blocks(continuous)])
+    spare = covariates.shape[1] // _SAMPLES_PER_COLUMN - len(covariates)
+    return [ranks**power for power in (2, 1, 3)[: max(spare // len(ranks), 0)]]
+
+
+def _variances(model: Model) -> Floats:
+    """Squared residuals smoothed over the covariates, on which censoring often depends."""
+    covariates, whitened = np.split(model.basis, [model.first])
+    if model.first == 1:
+        return covariates[:0]
+    residuals = model.loadings[model.first :, model.first :] @ whitened
+    squares = np.vstack([residuals**2, np.sum(whitened**2, axis=0)])
+    fitted = squares @ covariates.T @ covariates
+    return np.maximum(fitted, _LEAST_VARIANCE * squares.mean(axis=1, keepdims=True))
