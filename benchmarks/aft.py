@@ -42,7 +42,7 @@ def _predictions(n: int) -> Iterator[Case]:
         (
             "survival",
             lambda: fit.predict_survival(data, 365),
-            "1 - psurvreg(365, predict(fit, d, type = 'lp', se.fit = TRUE)$fit, fit$scale)",
+            "1 - psurvreg(365, predict(fit, d, 'uquantile', TRUE, p = 0.5)$fit, fit$scale)",
         ),
     ):
         peer = r_peer(theirs, data, setup=setup)

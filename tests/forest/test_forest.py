@@ -48,14 +48,14 @@ def test_error_is_no_worse_than_that_of_grf(design):
 
 
 @settings(max_examples=20, deadline=None, derandomize=True)
-@given(st.integers(0, 10**6))
-def test_predictions_are_kaplan_meier_with_the_forests_weights(seed):
+@given(st.integers(0, 10**6), st.sampled_from([90, 900]))
+def test_predictions_are_kaplan_meier_with_the_forests_weights(seed, n):
     random = np.random.default_rng(seed)
-    x, time = random.integers(0, 9, (90, 3)), random.integers(0, 12, 90)
-    weights = random.uniform(0.5, 2, 90)
-    grown = grow_forest(x, time, random.random(90) < 0.6, weights=weights, trees=7, leaf_size=6)
+    x, time = random.integers(0, 9, (n, 3)), random.integers(0, 12, n)
+    weights = random.uniform(0.5, 2, n)
+    grown = grow_forest(x, time, random.random(n) < 0.6, weights=weights, trees=7, leaf_size=6)
     (nodes, members, roots, _), data = grown.trees, grown.data
-    mass, ranks = np.zeros(90), data.ranks[:, grown.places[0]]
+    mass, ranks = np.zeros(n), data.ranks[:, grown.places[0]]
     for node in roots[:-1]:
         while nodes[node, CHILD]:
             node = nodes[node, CHILD] + (ranks[nodes[node, COLUMN]] > nodes[node, THRESHOLD])

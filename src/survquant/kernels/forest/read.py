@@ -23,6 +23,8 @@ from survquant.kernels.forest.grow import (
 )
 from survquant.kernels.jit import inline_kernel, kernel
 
+_SCANNED_PER_TREE = 100
+
 
 class Trees(NamedTuple):
     """Every tree's nodes and leaves' rows, end to end. `roots` ends with the count of nodes."""
@@ -76,11 +78,27 @@ def find_leaves(trees: Trees, ranks: Ranks, rows: Ints) -> Ints:
 
 @inline_kernel
 def _weigh(rows: Positions, mass: Floats, marks: Ints) -> None:
-    """Share one unit among the rows of a leaf."""
+    """Share one unit among the rows of a leaf, and mark them if marks are kept."""
     share = 1 / max(len(rows), 1)
-    for row in rows:
-        mass[np.uint32(row)] += share
-        marks[np.uint32(row >> 6)] |= 1 << (row & 63)
+    for at in range(len(rows)):
+        mass[np.uint32(rows[at])] += share
+    for at in range(len(rows) if len(marks) else 0):
+        marks[np.uint32(rows[at] >> 6)] |= 1 << (rows[at] & 63)
+
+
+@inline_kernel
+def _neighbours(mass: Floats, marks: Ints, rows: Positions) -> int:
+    """List the rows that have mass, in order of time, and clear the marks."""
+    count = 0
+    for row in range(0 if len(marks) else len(mass)):
+        rows[count] = row
+        count += mass[row] > 0
+    for word in range(len(marks)):
+        bits, marks[word] = marks[word], 0
+        while bits:
+            rows[count] = 64 * word + trailing_zeros(bits)  # type: ignore[call-arg]
+            count, bits = count + 1, bits & (bits - 1)
+    return count
 
 
 @kernel
@@ -133,22 +151,19 @@ def forest_curves(
     nodes, members, seeds = trees.nodes, trees.members, trees.seeds
     _, time, event, weights, units, share = data
     out = np.empty((len(leaves), len(levels) + len(times) + 1))
-    mass, marks = np.zeros(len(time)), np.zeros(len(time) // 64 + 1, np.int64)
+    # In a large cohort, a bit for each row finds the few neighbours without a pass over all.
+    words = len(time) // 64 + 1 if len(time) > _SCANNED_PER_TREE * len(seeds) else 0
+    mass, marks = np.zeros(len(time)), np.zeros(words, np.int64)
     rows, masses = np.empty(len(time), np.int32), np.empty(len(time))
     for line in range(len(leaves)):
         unit = own[line]
         for tree, leaf in enumerate(leaves[line]):
             if unit < 0 or role(seeds[tree], unit, share) != SPLITS:
                 _weigh(members[nodes[leaf, START] : nodes[leaf, STOP]], mass, marks)
-        # One bit for each row finds the neighbours in order of time, with no sorting.
         count = 0
-        for word in range(len(marks)):
-            bits, marks[word] = marks[word], 0
-            while bits:
-                row = 64 * word + trailing_zeros(bits)  # type: ignore[call-arg]
-                rows[count], masses[count], mass[row] = row, mass[row] * weights[row], 0.0
-                count += unit < 0 or units[row] != unit
-                bits &= bits - 1
+        for row in rows[: _neighbours(mass, marks, rows)]:
+            rows[count], masses[count], mass[row] = row, mass[row] * weights[row], 0.0
+            count += unit < 0 or units[row] != unit
         _read_curve(rows[:count], masses, time, event, levels, times, out[line])
         out[line, -1] = count
     return out
