@@ -1,5 +1,7 @@
 """The public call for censored quantile regression: reads the cohort and picks the estimator."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -7,15 +9,24 @@ from numpy.typing import ArrayLike
 from survquant.data.arguments import read_count, read_taus
 from survquant.data.cohort import Cohort, Needs, read_cohort
 from survquant.data.columns import Frame, as_frame
-from survquant.errors import InputError, check_choice
+from survquant.errors import InputError, check_choice, listing
 from survquant.inference.resampling import DEFAULT_REPLICATES, DEFAULT_SEED, read_replicates
 from survquant.quantile.estimator import Estimator, Mirrored, Resampling, mirror
 from survquant.quantile.exact import ExactProcess
 from survquant.quantile.grids import GridProcess, read_grid
+from survquant.quantile.laplace import Laplace, read_scale, scale_columns
 from survquant.quantile.model import QuantileModel
+from survquant.quantile.powell import Powell, read_limits
 from survquant.quantile.result import QuantileResult
 
-METHODS = ("exact", "portnoy", "peng-huang")
+METHODS = ("exact", "portnoy", "peng-huang", "laplace", "powell")
+_METHODS_WITH = {
+    "grid": ("portnoy", "peng-huang"),
+    "scale": ("laplace",),
+    "censoring_time": ("powell",),
+    'resampling="coarse"': ("exact", "portnoy", "peng-huang", "laplace"),
+    'resampling="sandwich"': ("laplace",),
+}
 _NEEDS = Needs("quantile_regression", ("right", "left"), "intercept")
 
 
@@ -29,6 +40,8 @@ def quantile_regression(
     seed: int = DEFAULT_SEED,
     resampling: str = "auto",
     grid: ArrayLike | None = None,
+    scale: str | None = None,
+    censoring_time: str | float | None = None,
     frequency_weights: str | None = None,
     sampling_weights: str | None = None,
     id: str | None = None,
@@ -42,21 +55,25 @@ def quantile_regression(
         data: A pandas, Polars or Arrow table.
         taus: The shares who have had the event; 0.5 is the median. By default, evenly spaced
             ones within the reach of the follow-up.
-        method: "exact", or the grid methods "portnoy" and "peng-huang".
+        method: "exact"; the grid methods "portnoy" and "peng-huang"; "laplace", which maximises
+            a likelihood; or "powell", for known censoring times and detection limits.
         replicates: Bootstrap replicates for the intervals, or 0 for none.
         seed: The same seed gives the same intervals, on any number of threads.
         resampling: "full" refits every replicate from the start. "coarse" is much faster in
-            large cohorts. "auto" chooses by size.
+            large cohorts. "auto" chooses by size. The Laplace method also has "sandwich".
         grid: For a grid method, its step or its taus.
+        scale: For the Laplace method, a formula for the log of its scale, such as "~ sex".
+        censoring_time: For Powell's method, the time at which each subject was or would have
+            been censored, or the detection limit: a column, or one number for all.
         frequency_weights: A column that counts the subjects that each row stands for.
         sampling_weights: A column of inverse probabilities of being sampled.
         id: A column that names the subject.
         cluster: A column that marks related subjects, who are resampled together.
     """
     check_choice("method", method, METHODS)
-    check_choice("resampling", resampling, ("auto", "full", "coarse"))
-    if grid is not None and method not in ("portnoy", "peng-huang"):
-        raise InputError(f"The {method} method has no grid. Leave grid out, or choose a method.")
+    check_choice("resampling", resampling, ("auto", "full", "coarse", "sandwich"))
+    particular = {"grid": grid, "scale": scale, "censoring_time": censoring_time}
+    _check_options(method, particular | {f'resampling="{resampling}"': resampling})
     settings = Resampling(
         read_replicates(replicates), read_count("seed", seed, 0, 2**63 - 1), resampling
     )
@@ -68,19 +85,42 @@ def quantile_regression(
         "id": id,
         "cluster": cluster,
     }
-    cohort = read_cohort(formula, frame, _NEEDS, **options)
+    spread = None if scale is None else read_scale(scale)
+    cohort = read_cohort(
+        formula, frame, _NEEDS, required=spread.columns if spread else (), **options
+    )
     if not cohort.sample.events:
         raise InputError(
             f"No row is an event ({cohort.sample.event_label}), so no percentile is reached."
         )
-    model = QuantileModel.of(cohort, frame, options, _estimator(cohort, method, grid), settings)
+    prepare: Callable[[Cohort], Estimator] = ExactProcess.of
+    if method == "laplace":
+        prepare = partial(
+            Laplace.of, scale=scale_columns(spread, frame, cohort) if spread else None
+        )
+    elif censoring_time is not None:
+        prepare = partial(Powell.of, limits=read_limits(censoring_time, frame, cohort))
+    elif method != "exact":
+        prepare = partial(_grid_process, grid=grid, portnoy=method == "portnoy")
+    is_left = cohort.outcome.kind == "left"
+    estimator = Mirrored(prepare(mirror(cohort))) if is_left else prepare(cohort)
+    model = QuantileModel.of(cohort, frame, options, estimator, settings)
     return QuantileResult.of(model, model.default_taus() if wanted is None else wanted)
 
 
-def _estimator(cohort: Cohort, method: str, grid: ArrayLike | None) -> Estimator:
-    if cohort.outcome.kind == "left":
-        return Mirrored(_estimator(mirror(cohort), method, grid))
-    exact = ExactProcess.of(cohort)
-    if method == "exact":
-        return exact
-    return GridProcess(exact, read_grid(grid, cohort.sample.subjects), method == "portnoy")
+def _check_options(method: str, given: dict[str, Any]) -> None:
+    for option, methods in _METHODS_WITH.items():
+        if given.get(option) is not None and method not in methods:
+            raise InputError(
+                f"The {method} method has no {option}. Leave it out, or choose a method that "
+                f"has: {listing(methods)}."
+            )
+    if method == "powell" and given["censoring_time"] is None:
+        raise InputError(
+            "Powell's method needs censoring_time: a column, or one number, that says where each "
+            "subject's observation would have ended, including those who had the event."
+        )
+
+
+def _grid_process(cohort: Cohort, grid: ArrayLike | None, portnoy: bool) -> Estimator:
+    return GridProcess(ExactProcess.of(cohort), read_grid(grid, cohort.sample.subjects), portnoy)

@@ -1,0 +1,174 @@
+"""Laplace regression: the maximum of a censored asymmetric Laplace likelihood at each tau."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from survquant.arrays import Floats
+from survquant.data.cohort import Cohort
+from survquant.data.design import INTERCEPT, build_design
+from survquant.data.expressions import Scope
+from survquant.data.formula import Formula, parse_formula
+from survquant.data.rank import check_rank
+from survquant.errors import InputError
+from survquant.inference.parallel import parallel_map
+from survquant.inference.resampling import Resampled, bootstrap
+from survquant.kernels.simplex import OPTIMAL, STALLED, UNBOUNDED
+from survquant.quantile.coefficients import Coefficients, split_space
+from survquant.quantile.estimator import Resampling, Solution
+from survquant.quantile.exact import STALLED_NOTE, ExactProcess, describe
+from survquant.quantile.laplace_likelihood import ONE_STEP, THOROUGH, Likelihood, Maximum
+from survquant.quantile.laplace_sandwich import sandwich_draws
+from survquant.quantile.problem import _whiten
+from survquant.quantile.process import follow, read_trace
+from survquant.quantile.refine import refine
+
+_LARGE_COHORT = 3_000
+_MANY_EVENTS_PER_TERM = 30
+
+
+def read_scale(text: str) -> Formula:
+    """The formula for the logarithm of the scale."""
+    formula = parse_formula(text) if isinstance(text, str) else None
+    if formula is None or formula.outcome or formula.strata or formula.offsets:
+        raise InputError(f'scale must be a formula of terms, such as "~ sex", not {text!r:.80}.')
+    if not formula.intercept:
+        raise InputError("The formula for the scale needs an intercept. Remove the 0 or -1.")
+    return formula
+
+
+def scale_columns(formula: Formula, frame: pd.DataFrame, cohort: Cohort) -> pd.DataFrame:
+    """The design of log scale for the cohort's rows."""
+    scope = Scope(frame.iloc[cohort.rows], cohort.index)
+    scope.counts = None if cohort.sampled else cohort.weights
+    design, covariates = build_design(formula, scope, intercept=True)
+    check_rank(covariates.x[:, 1:], design.names[1:], centre=True)
+    return pd.DataFrame(covariates.x, columns=list(design.names))
+
+
+@dataclass(frozen=True, eq=False)
+class Laplace:
+    """Bottai and Zhang's estimator, reported only where the exact process is identified.
+
+    Attributes:
+        spread: The whitened columns of log scale, for the distinct rows.
+        spread_whitening: The matrix that whitened them.
+    """
+
+    exact: ExactProcess
+    spread: Floats
+    spread_whitening: Floats
+    spread_names: tuple[str, ...]
+    title = "Laplace regression"
+
+    @classmethod
+    def of(cls, cohort: Cohort, scale: pd.DataFrame | None) -> "Laplace":
+        exact = ExactProcess.of(cohort)
+        if scale is None:
+            return cls(exact, np.ones((1, len(exact.weights))), np.eye(1), (INTERCEPT,))
+        exact, columns = refine(exact, cohort, scale.to_numpy())
+        return cls(exact, *_whiten(columns), tuple(scale.columns))
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return Likelihood(self.exact.problem, self.exact.weights, self.spread)
+
+    def reach(self) -> tuple[float, float]:
+        return self.exact.reach()
+
+    def solve(self, taus: Floats, resampling: Resampling) -> Solution:
+        problem, likelihood, first = self.exact.problem, self.likelihood, len(self.spread)
+        # The exact process, which says what is identified, is the longest task.
+        tasks: list[partial] = [partial(follow, problem, self.exact.weights[None], taus)]
+        tasks += [partial(likelihood.maximum, tau) for tau in taus.tolist()]
+        trace, *peaks = parallel_map(lambda task: task(), tasks)
+        process = read_trace(problem, trace)
+        points, status = np.array([p.point for p in peaks]), np.array([p.status for p in peaks])
+        values = problem.restore(points[:, first:])
+        for at, plane in enumerate(trace.coefficients[0]):
+            if self._is_close(peaks[at], plane) and likelihood.prefer(taus[at], peaks[at], plane):
+                values[at] = process.values[at]
+        # With one scale that shrinks to zero, the plane through every event is still the answer.
+        failed = (status != OPTIMAL) if first > 1 else (status == STALLED)
+        values[failed | np.isnan(process.values[:, 0])] = np.nan
+        points[status != OPTIMAL] = np.nan
+
+        usable = ~np.isnan(points[:, 0]) & ~np.isnan(values[:, 0])
+        draws = np.full((resampling.replicates, *points.shape), np.nan)
+        notes = _describe_endings(taus, status) + [STALLED_NOTE] * int(trace.status[0] != OPTIMAL)
+        if resampling.replicates and usable.any():
+            draws[:, usable], note = self._replicate(taus[usable], points[usable], resampling)
+            notes += note
+        planes = problem.restore(draws[..., first:])
+        return Solution(
+            Coefficients(values, process.drift, problem.whitening),
+            Coefficients(planes, np.broadcast_to(process.drift, planes.shape), problem.whitening),
+            notes,
+            np.array([likelihood.log_likelihood(*pair) for pair in zip(taus, peaks, strict=True)]),
+            {"scale": self._scale_table(taus, Resampled(points, draws), trace.drift[0])},
+        )
+
+    def _is_close(self, peak: Maximum, plane: Floats) -> bool:
+        """Whether the two methods can agree: only if neither plane is above a censored row."""
+        rows = self.exact.problem.rows
+        residuals = rows.y - np.einsum("k,ki->i", plane, rows.x)
+        return peak.status != STALLED and bool((residuals * rows.censored).min() > -1e-9)
+
+    def _replicate(
+        self, taus: Floats, points: Floats, resampling: Resampling
+    ) -> tuple[Floats, list[str]]:
+        exact, likelihood = self.exact, self.likelihood
+        count, seed, kind = resampling.replicates, resampling.seed, resampling.kind
+        if kind == "sandwich":
+            draws = sandwich_draws(likelihood, exact.multipliers, taus, points, count, seed)
+            note = f"Intervals use sandwich errors; bands use {count:,} normal draws (seed {seed})."
+            return draws, [note]
+        events = np.count_nonzero(likelihood.deaths)
+        is_large = len(exact.weights) > _LARGE_COHORT
+        if kind == "auto" and is_large and events > _MANY_EVENTS_PER_TERM * points.shape[1]:
+            kind = "coarse"
+        # A replicate need only be right to a small part of a standard error.
+        subjects = max(exact.weights.sum() * exact.multipliers.counted, len(exact.problem.order))
+        full = THOROUGH._replace(tolerance=0.03 / float(np.sqrt(subjects)))
+        search = ONE_STEP if kind == "coarse" else full
+        draws = bootstrap(
+            lambda weights: likelihood.refit(exact.problem.merge(weights), taus, points, search),
+            exact.multipliers,
+            count,
+            seed,
+        )
+        step = ["Each replicate takes one Newton step from the fit."] * (kind == "coarse")
+        return draws, describe(resampling) + step
+
+    def _scale_table(self, taus: Floats, fits: Resampled, drifts: Floats) -> pd.DataFrame:
+        """The coefficients of log scale that the events with identified percentiles determine."""
+        problem, whitening, names = self.exact.problem, self.spread_whitening, self.spread_names
+        shift = np.log(problem.scale) * np.eye(len(names))[0]
+        scale = fits.map(lambda points: points[..., : len(names)] @ whitening.T + shift)
+        events = np.flatnonzero(problem.rows.censored == 0)
+        for at, drift in enumerate(drifts):
+            kept = (
+                events[np.abs(drift @ problem.rows.x[:, events]) < 1e-7] if drift.any() else events
+            )
+            free = np.linalg.norm(whitening @ split_space(self.spread.T[kept])[1].T, axis=1)
+            scale.estimate[at, free > 1e-7 * np.linalg.norm(whitening, axis=1)] = np.nan
+        labels = {"tau": np.repeat(taus, len(names)), "term": list(names) * len(taus)}
+        return pd.DataFrame(labels | scale.columns(0.95, undetermined="not identified"))
+
+
+def _describe_endings(taus: Floats, status: Floats) -> list[str]:
+    if (status == OPTIMAL).all():
+        return ["The likelihood reached its maximum."]
+    reasons = {
+        UNBOUNDED: "the likelihood has no maximum, because some events are fitted exactly and "
+        "their scale shrinks to zero",
+        STALLED: "the search for the maximum did not settle, so the estimates are NaN",
+    }
+    return [
+        f"At {np.count_nonzero(status == ending)} of {len(taus)} taus, {reason}. "
+        "Use fewer terms, or the default method."
+        for ending, reason in reasons.items()
+        if (status == ending).any()
+    ]
