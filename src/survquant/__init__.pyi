@@ -17,7 +17,12 @@ from .hazards.cox import cox as cox
 from .hazards.fine_gray import fine_gray as fine_gray
 from .hazards.weighted import weighted_cox as weighted_cox
 from .parametric.aft import aft as aft
+from .quantile.questions.attained_age import attained_age as attained_age
 from .quantile.regression import quantile_regression as quantile_regression
+from .quantile.unconditional import (
+    unconditional_quantile_regression as unconditional_quantile_regression,
+)
+from .report.analysis import analyze as analyze
 from .screening.clusters import cluster_samples as cluster_samples
 from .screening.screen import screen as screen
 

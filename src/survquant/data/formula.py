@@ -128,7 +128,7 @@ def _parse(text: str) -> Formula:
         raise InputError(
             f"Cannot read the formula {text[:200]!r}: {cause}. Write it like "
             '"Surv(time, event) ~ age + sex", with backticks around names that hold '
-            "spaces or signs."
+            "spaces or signs, and I() around arithmetic or a comparison, as in I(age > 60)."
         ) from error
     strata, offsets = _special(terms, "strata"), _special(terms, "offset")
     ordinary = tuple(term for term in terms if term[0].function not in ("strata", "offset"))

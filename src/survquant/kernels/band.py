@@ -39,7 +39,8 @@ class Band(NamedTuple):
     nearest: Floats  # the least step in each block
     nearest_bits: Ints
     met: Ints  # the places of the rows that are met next, together
-    delays: Floats  # two keys that order those rows
+    major: Floats  # the first and second keys that order those rows
+    minor: Floats
     centre: Floats
     state: np.ndarray
 
@@ -47,7 +48,7 @@ class Band(NamedTuple):
 def new_band(rows: int, width: int) -> Band:
     # An odd number of blocks keeps the columns from sharing cache sets.
     blocks = -(-rows // BLOCK) | 1
-    y, residual, sign, speed, steps = np.empty((5, blocks * BLOCK))
+    y, residual, sign, speed, steps, major, minor = np.empty((7, blocks * BLOCK))
     nearest = np.empty(blocks)
     return Band(
         members=np.empty(blocks * BLOCK, dtype=np.int64),
@@ -61,7 +62,8 @@ def new_band(rows: int, width: int) -> Band:
         nearest=nearest,
         nearest_bits=nearest.view(np.int64),
         met=np.empty(blocks * BLOCK, dtype=np.int64),
-        delays=np.empty((blocks * BLOCK, 2)),
+        major=major,
+        minor=minor,
         centre=np.empty(width),
         state=np.zeros(1, dtype=_STATE),
     )
@@ -188,26 +190,34 @@ def list_met(band: Band, within: float) -> int:
     for block in range(padded_size(band) // BLOCK):
         if band.nearest[block] <= within:
             for place in range(block * BLOCK, (block + 1) * BLOCK):
-                if steps[np.uint64(place)] <= within:
-                    met[count] = place
-                    count += 1
+                met[np.uint64(count)] = place
+                count += steps[np.uint64(place)] <= within
     return count
 
 
 @step_kernel
-def partition_met(band: Band, low: int, high: int) -> int:
-    """Split part of that list around one row, with those met earlier in front; give its index."""
-    met, delays, middle = band.met, band.delays, low
+def partition_met(band: Band, low: int, high: int, early: bool) -> int:
+    """Split part of that list around one row, with those met before it in front; give its index.
+
+    Most edges end at one of the first rows, so `early` picks the earliest of a sample.
+    """
+    met, major, minor, middle = band.met, band.major, band.minor, low
+    for at in range(low, high - 1 if early else low, (high - low) // 64 + 1):
+        if _is_before(major, minor, met[at], met[high - 1]):
+            met[at], met[high - 1] = met[high - 1], met[at]
     pivot = met[high - 1]
     for at in range(low, high - 1):
-        gap = delays[met[at], 0] - delays[pivot, 0]
-        if abs(gap) <= 1e-9 * abs(delays[pivot, 0]):
-            gap = delays[met[at], 1] - delays[pivot, 1]
-        if gap < 0:
+        if _is_before(major, minor, met[at], pivot):
             met[at], met[middle] = met[middle], met[at]
             middle += 1
     met[high - 1], met[middle] = met[middle], pivot
     return middle
+
+
+@step_kernel
+def _is_before(major: Floats, minor: Floats, first: int, second: int) -> bool:
+    gap = major[first] - major[second]
+    return (minor[first] - minor[second] if abs(gap) <= 1e-9 * abs(major[second]) else gap) < 0
 
 
 @step_kernel

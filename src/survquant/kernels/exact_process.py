@@ -21,6 +21,7 @@ from survquant.kernels.simplex import (
     generic_number,
     optimise,
     start_below,
+    variable,
 )
 
 TAU_TOLERANCE = 1e-10
@@ -33,6 +34,7 @@ class Trace(NamedTuple):
     drift: Floats  # a generic direction in which the coefficients are free, or zero
     members: Ints  # the basis
     failures: Floats  # the weighted sum of x over the events below the plane
+    taus: Floats
     reach: Floats  # the last tau with no free direction; NaN if that lies past every tau
     status: Ints
     pivots: Ints
@@ -43,16 +45,19 @@ def new_trace(sets: int, taus: int, width: int) -> Trace:
     status, pivots = np.zeros((2, sets), dtype=np.int64)
     members = np.full(shape, ARTIFICIAL)
     drift, failures = np.zeros((2, *shape))
-    return Trace(
-        np.full(shape, np.nan), drift, members, failures, np.full(sets, np.nan), status, pivots
-    )
+    coefficients, reach = np.full(shape, np.nan), np.full(sets, np.nan)
+    recorded = np.full((sets, taus), np.nan)
+    return Trace(coefficients, drift, members, failures, recorded, reach, status, pivots)
 
 
 @kernel
 def exact_process(
     simplex: Simplex, floor: Floats, weights: Floats, taus: Floats, trace: Trace
 ) -> None:
-    """Follow the process up to the last of the rising `taus`, once for each row of `weights`."""
+    """Follow the process up to the last of the rising `taus`, once for each row of `weights`.
+
+    With no taus, record the end of every step, for as long as the trace has room.
+    """
     shares, failures = np.empty(weights.shape[1]), np.empty(len(floor))
     solver, record = by_reference(simplex), by_reference(trace)
     for at in range(len(weights)):
@@ -78,28 +83,56 @@ def _follow(
     for k in range(len(floor)):
         failures[k] = 0.0
     start_below(simplex, floor, weights)
-    survival, recorded = 1.0, 0
+    survival, recorded, held_before = 1.0, variable(0), -1
     while True:
         status = optimise(simplex)
         if status != OPTIMAL:
             return status
-        if np.isnan(trace.reach[at]) and _find_drift(simplex, trace.drift[at, recorded]):
+        held, advance = _count_held(simplex), _room_to_advance(simplex, weights, shares)
+        end, drift = 1 - survival * (1 - advance), trace.drift[at, recorded]
+        if held < len(floor) and np.isnan(trace.reach[at]) and _find_drift(simplex, drift):
             trace.reach[at] = 1 - survival
-        advance = _room_to_advance(simplex, weights, shares)
-        while 1 - survival * (1 - advance) >= taus[recorded] - TAU_TOLERANCE:
-            _find_drift(simplex, trace.drift[at, recorded])
-            partial = 1 - (1 - taus[recorded]) / survival
-            for j in range(len(floor)):
-                trace.coefficients[at, recorded, j] = simplex.beta[j]
-                trace.members[at, recorded, j] = basis.members[j]
-                trace.failures[at, recorded, j] += failures[j]
-                if _is_event(simplex, j):
-                    add_multiple(trace.failures[at, recorded], partial * basis.load[j], basis.x[j])
+        while not len(taus) or end >= taus[recorded] - TAU_TOLERANCE:
+            tau, drift = taus[recorded] if len(taus) else end, trace.drift[at, recorded]
+            earlier = trace.drift[at, recorded - 1]
+            # A lost group stays lost, and finding its direction again takes a pass over all rows.
+            if held == held_before and dot(earlier, earlier) > 0:
+                for k in range(len(drift)):
+                    drift[k] = earlier[k]
+            elif held < len(floor):
+                _find_drift(simplex, drift)
+            _record(simplex, failures, 1 - (1 - tau) / survival, trace, at, recorded)
+            trace.taus[at, recorded], held_before = tau, held
             recorded += 1
-            if recorded == len(taus):
+            if recorded == trace.taus.shape[1] or (not len(taus) and end >= 1 - TAU_TOLERANCE):
                 return OPTIMAL
+            if not len(taus):
+                break
         _advance(simplex, weights, shares, failures, advance)
         survival *= 1 - advance
+
+
+@step_kernel
+def _record(
+    simplex: Simplex, failures: Floats, advance: float, trace: Trace, at: int, place: int
+) -> None:
+    """Write down the plane, and the failures as they will be after `advance`."""
+    basis = simplex.basis
+    for j in range(len(failures)):
+        trace.coefficients[at, place, j] = simplex.beta[j]
+        trace.members[at, place, j] = basis.members[j]
+        trace.failures[at, place, j] += failures[j]
+        if _is_event(simplex, j):
+            add_multiple(trace.failures[at, place], advance * basis.load[j], basis.x[j])
+
+
+@step_kernel
+def _count_held(simplex: Simplex) -> int:
+    """How many members of the basis keep the plane from rising."""
+    basis, held = simplex.basis, 0
+    for j in range(len(basis.load)):
+        held += basis.load[j] < basis.high[j] - simplex.state[0].slack
+    return held
 
 
 @step_kernel
@@ -141,15 +174,9 @@ def _advance(
 def _find_drift(simplex: Simplex, drift: Floats) -> bool:
     """Find a generic direction that moves the plane at no row still at risk, if there is one."""
     basis, x, width = simplex.basis, simplex.rows.x, len(drift)
-    held = 0
-    for j in range(width):
-        drift[j] = 0.0
-        held += basis.load[j] < basis.high[j] - simplex.state[0].slack
-    if held == width:
-        return False
     for k in range(width):
         drift[k] = generic_number(k)
-    rank = np.int64(0)
+    rank = variable(0)
     for j, member in enumerate(basis.members):
         if basis.load[j] < basis.high[j] - simplex.state[0].slack:
             rank += _project_out(x, member, simplex.scratch, rank, drift)
@@ -161,7 +188,7 @@ def _find_drift(simplex: Simplex, drift: Floats) -> bool:
     size = np.sqrt(dot(drift, drift))
     for k in range(width):
         drift[k] = drift[k] / size if rank < width else 0.0
-    return rank < width
+    return bool(rank < width)
 
 
 @step_kernel

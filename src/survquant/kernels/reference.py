@@ -32,7 +32,7 @@ class _Model(models.PrimitiveModel):
 class _Fields(AttributeTemplate):
     key = _Reference
 
-    def generic_resolve(self, kind: _Reference, name: str) -> Any:
+    def generic_resolve(self, kind: _Reference, name: str) -> Any:  # type: ignore[override]
         field = kind.target[kind.target.fields.index(name)]
         return _Reference(field) if isinstance(field, types.BaseNamedTuple) else field
 

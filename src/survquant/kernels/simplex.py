@@ -10,7 +10,8 @@ a fixed offset for each row. The first term puts events before censoring. The se
 a lexicographic rule, under which no basis can recur.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from survquant.kernels.band import (
     BLOCK,
     Band,
     Rows,
+    heights,
     least_step,
     list_met,
     load_members,
@@ -35,6 +37,9 @@ from survquant.kernels.jit import step_kernel
 
 OPTIMAL, UNBOUNDED, STALLED = 0, 1, 2
 ARTIFICIAL = -1
+
+# A counter that starts as a literal would make numba compile the steps that take it twice.
+variable: Callable[[int], Any] = np.int64
 
 RESIDUAL_TOLERANCE = 2e-11
 _PIVOTS_BETWEEN_REFRESHES = 48
@@ -150,13 +155,13 @@ def optimise(simplex: Simplex) -> int:
     """Pivot to the optimum. If there is none, `direction` is left as the endless edge."""
     basis, state = simplex.basis, simplex.state[0]
     while True:
-        slot, steepest, excess = np.int64(-1), 0.0, 0.0
+        slot, steepest, excess = variable(-1), 0.0, 0.0
         for j in range(len(basis.load)):
             load = basis.load[j] = dot(basis.edges[j], simplex.pull)
             beyond = max(load - basis.high[j], basis.low[j] - load)
             if beyond > state.slack:
                 steepness = beyond * beyond / dot(basis.edges[j], basis.edges[j])
-                if steepness > steepest:
+                if steepness > steepest * (1 + 1e-7):  # so that rounding never picks the path
                     slot, steepest, excess = j, steepness, beyond
         if slot < 0:
             return OPTIMAL
@@ -233,13 +238,21 @@ def _measure_delays(simplex: Simplex, met: int) -> None:
         if member != ARTIFICIAL:
             add_multiple(censoring_shift, censored[member], basis.edges[j])
             add_multiple(offset_shift, generic_number(member), basis.edges[j])
+    major, minor, speed, size = band.major, band.minor, band.speed, padded_size(band)
+    if 16 * met > size:
+        heights(band.x, censoring_shift, size, major)
+        heights(band.x, offset_shift, size, minor)
+    else:
+        for place in band.met[:met]:
+            major[place] = minor[place] = 0.0
+            for k in range(len(censoring_shift)):
+                major[place] += band.x[k, place] * censoring_shift[k]
+                minor[place] += band.x[k, place] * offset_shift[k]
+    members = band.members
     for place in band.met[:met]:
-        major, minor = censored[band.members[place]], generic_number(band.members[place])
-        for k in range(len(censoring_shift)):
-            major -= band.x[k, place] * censoring_shift[k]
-            minor -= band.x[k, place] * offset_shift[k]
-        band.delays[place, 0] = major / band.speed[place] if abs(major) > 1e-9 else 0.0
-        band.delays[place, 1] = minor / band.speed[place]
+        gap, slowness = censored[members[place]] - major[place], 1 / speed[place]
+        major[place] = gap * slowness * (abs(gap) > 1e-9)
+        minor[place] = (generic_number(members[place]) - minor[place]) * slowness
 
 
 @step_kernel
@@ -249,9 +262,9 @@ def _cross_in_order(simplex: Simplex, met: int, slope: float) -> tuple[int, floa
     Thousands can tie, so this selects that row as quickselect would, without sorting.
     """
     band, kink, slack = simplex.band, simplex.kink, simplex.state[0].slack
-    low, high = np.int64(0), met
+    low, high = variable(0), met
     while low < high:
-        middle = partition_met(band, low, high)
+        middle = partition_met(band, low, high, high - low == met)
         drop = 0.0
         for place in band.met[low:middle]:
             drop += kink[band.members[place]] * abs(band.speed[place])

@@ -19,8 +19,7 @@ _BAND_SDS = 3.5
 
 def is_worthwhile(problem: Problem, weights: Floats, last_tau: float) -> bool:
     """Whether the process passes enough events for full replicates to be slow."""
-    passed = np.count_nonzero(problem.rows.censored == 0)
-    passed = min(passed, last_tau * len(weights))
+    passed = min(float(np.sum(1 - problem.rows.censored)), last_tau * len(weights))
     return bool(passed * np.sqrt(len(weights)) > 1e5 and passed > 30 * len(problem.lift))
 
 

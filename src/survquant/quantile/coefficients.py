@@ -52,4 +52,10 @@ def split_space(x: Floats) -> tuple[Floats, Floats]:
     """Orthonormal rows that span what whitened rows `x` determine, and what they leave free."""
     variances, axes = np.linalg.eigh(x.T @ x)
     determined = variances > 1e-10 * max(variances[-1], 1)
-    return axes.T[determined], axes.T[~determined]
+    # eigh's choice among equal eigenvalues follows rounding; projecting fixed vectors does not.
+    fixed = np.random.default_rng(0).standard_normal(axes.shape)
+    kept, free = (
+        np.linalg.qr(part @ (part.T @ fixed[:, : part.shape[1]])).Q.T
+        for part in (axes[:, determined], axes[:, ~determined])
+    )
+    return kept, free

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
+import pandas as pd
+
 from survquant.arrays import Floats
 from survquant.data.cohort import Cohort
 from survquant.kernels.exact_process import TAU_TOLERANCE
@@ -25,12 +27,14 @@ class Solution:
     Attributes:
         replicates: The same shape as `estimate`, with the replicates on a first axis.
         notes: How the solver ended, and how the replicates were made.
+        details: Tables that are particular to the method, by name. Each has a `tau` column.
     """
 
     estimate: Coefficients
     replicates: Coefficients
     notes: list[str] = field(default_factory=list)
     log_likelihood: Floats | None = None
+    details: dict[str, pd.DataFrame] = field(default_factory=dict)
 
 
 class Estimator(Protocol):
@@ -72,8 +76,14 @@ class Mirrored:
             replace(replicates, values=-replicates.values),
             solution.notes,
             None if likelihood is None else likelihood[::-1],
+            {name: _mirror_taus(table) for name, table in solution.details.items()},
         )
 
     def reach(self) -> tuple[float, float]:
         low, high = self.inner.reach()
         return 1 - high, 1 - low
+
+
+def _mirror_taus(table: pd.DataFrame) -> pd.DataFrame:
+    mirrored = table.assign(tau=(1 - table["tau"] + 2 * TAU_TOLERANCE).round(12))
+    return mirrored.sort_values("tau", kind="stable", ignore_index=True)

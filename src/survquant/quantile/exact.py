@@ -14,7 +14,7 @@ from survquant.quantile import coarse
 from survquant.quantile.coefficients import Coefficients
 from survquant.quantile.estimator import Resampling, Solution
 from survquant.quantile.problem import Problem
-from survquant.quantile.process import follow, last_identified_tau, prepare, read_trace
+from survquant.quantile.process import every_step, follow, last_identified_tau, prepare, read_trace
 
 Refit = Callable[[Floats], tuple[Floats, Floats]]
 
@@ -44,6 +44,10 @@ class ExactProcess:
     def _max_tau(self) -> float:
         return last_identified_tau(self.problem, self.weights)
 
+    def steps(self) -> tuple[Floats, Coefficients]:
+        """The whole process: the edges of its steps, from 0 on, and each step's plane."""
+        return every_step(self.problem, self.weights)
+
     def solve(self, taus: Floats, resampling: Resampling) -> Solution:
         trace = follow(self.problem, self.weights[None], taus)
         if not np.isnan(trace.reach[0]):
@@ -52,10 +56,11 @@ class ExactProcess:
         notes = [f"Solved exactly in {trace.pivots[0]:,} pivots." if solved else STALLED_NOTE]
         is_coarse = self.is_coarse(taus, resampling)
 
-        def refit(draws: Floats) -> tuple[Floats, Floats]:
+        def full(draws: Floats) -> tuple[Floats, Floats]:
             replicates = follow(self.problem, draws, taus)
             return replicates.coefficients, replicates.drift
 
+        refit: Refit = full
         if is_coarse:
             refit = coarse.coarse_refit(self.problem, self.weights, self.multipliers, taus)
         replicates = self.replicate(refit, len(taus), resampling)

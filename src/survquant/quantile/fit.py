@@ -67,6 +67,11 @@ class QuantileFit(Result):
             raise AttributeError('Only method="laplace" has a likelihood.')
         return self.solution.log_likelihood
 
+    @property
+    def details(self) -> dict[str, pd.DataFrame]:
+        """Tables that are particular to the method, such as the Laplace scale's coefficients."""
+        return {name: table.copy() for name, table in self.solution.details.items()}
+
     def at(self, taus: ArrayLike) -> Self:
         """The same model, with the same replicates, at other taus."""
         wanted = read_taus(taus)
@@ -158,6 +163,13 @@ class QuantileFit(Result):
                 f"Every coefficient is identified only {span}. At {listing(short, quote=False)}, "
                 "some subjects' percentiles lie outside what was observed, and whatever depends "
                 "on them is not reached."
+            )
+        values = self.solution.estimate.combine(np.eye(len(self.design.names)))
+        fitted = self.taus[~np.isnan(values).all(axis=1)]
+        if len(beyond := self.model.extrapolated(fitted)):
+            notes.append(
+                f"The cohort as a whole does not reach tau = {listing(beyond, quote=False)}, so "
+                "estimates there rest on the subjects who do, and on the model's linearity."
             )
         return notes
 

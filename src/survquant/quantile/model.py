@@ -59,6 +59,15 @@ class QuantileModel:
             return low, _MARGIN * high
         return low, _within(high, self._share_observed(outcome.time))
 
+    def extrapolated(self, taus: Floats) -> Floats:
+        """The taus that the cohort's own Kaplan-Meier curve never reaches."""
+        outcome = self.cohort.outcome
+        if outcome.kind == "interval":
+            return taus[:0]
+        if outcome.kind == "left":
+            return taus[1 - taus > self._share_observed(-outcome.time) + 1e-9]
+        return taus[taus > self._share_observed(outcome.time) + 1e-9]
+
     def _share_observed(self, time: Floats) -> float:
         outcome = self.cohort.outcome
         return (

@@ -21,7 +21,7 @@ def predict_percentiles(solution: Solution, x: Floats, level: float) -> dict[str
         rows = np.flatnonzero(~np.isnan(estimate[at]))
         if whole.all() and not (replicates.leverage and len(replicates.leverage.lone)):
             # With no replicate lost, the spread of any row follows from one small factor.
-            factor = np.linalg.qr(replicates.values - replicates.values.mean(axis=0), mode="r")
+            factor = np.linalg.qr(replicates.values - replicates.values.mean(axis=0)).R
             std_error[at] = np.linalg.norm(x @ factor.T, axis=1) / np.sqrt(count - 1)
             rows = rows[std_error[at, rows] <= 1e-8 * np.abs(estimate[at, rows])]
         for block in np.array_split(rows, len(rows) * count // _CELLS_PER_BLOCK + 1):

@@ -48,7 +48,9 @@ class Problem:
         distances = np.sort(np.abs(response[response != origin] - origin))
         scale = float(distances[len(distances) // 4]) if len(distances) else 1.0
         inverse_norm = 1 / np.sqrt(np.einsum("ki,ki->i", whitened, whitened))
-        rows = Rows(whitened, (response - origin) / scale, 1.0 - event[distinct], inverse_norm)
+        rows = Rows(
+            whitened, (response - origin) / scale, np.where(event[distinct], 0.0, 1.0), inverse_norm
+        )
         return cls(rows, x, y, order, starts, whitening, lift, origin, scale)
 
     @property
@@ -69,7 +71,7 @@ class Problem:
     def through(self, members: Ints) -> Floats:
         """The planes through bases of distinct rows, solved in the data's own numbers."""
         given = self.order[self.starts[members]]
-        return np.linalg.solve(self.x[given], self.y[given][..., None])[..., 0]
+        return np.asarray(np.linalg.solve(self.x[given], self.y[given][..., None]), float)[..., 0]
 
 
 def _sort_rows(

@@ -11,7 +11,7 @@ from survquant.quantile.coefficients import Coefficients
 from survquant.quantile.problem import Problem
 
 LAST_TAU = 1 - 100 * TAU_TOLERANCE
-_RESIDUAL_STEPS = 200
+_RESIDUAL_STEP = 0.0025
 
 
 def prepare(cohort: Cohort) -> tuple[Problem, Floats, Multipliers]:
@@ -43,16 +43,34 @@ def read_trace(problem: Problem, trace: Trace) -> Coefficients:
     return Coefficients(values, trace.drift[0] @ problem.whitening.T, problem.whitening)
 
 
+def every_step(problem: Problem, weights: Floats) -> tuple[Floats, Coefficients]:
+    """The taus at which the plane moves, from 0 on, and the plane between each pair of them."""
+    room = 2 * len(weights) + 10
+    while True:
+        trace = new_trace(1, room, len(problem.lift))
+        exact_process(new_simplex(problem.rows), problem.floor, weights[None], np.empty(0), trace)
+        if np.isnan(trace.taus[0, -1]):
+            break
+        room *= 4
+    kept = np.flatnonzero(np.diff(trace.taus[0], prepend=0) > TAU_TOLERANCE)
+    trace = trace._replace(
+        coefficients=trace.coefficients[:, kept],
+        members=trace.members[:, kept],
+        drift=trace.drift[:, kept],
+    )
+    return np.append(0, trace.taus[0, kept]), read_trace(problem, trace)
+
+
 def last_identified_tau(problem: Problem, weights: Floats) -> float:
     trace = follow(problem, weights[None], np.array([LAST_TAU]))
     return float(np.nan_to_num(trace.reach[0], nan=1.0))
 
 
-def sides(problem: Problem, plane: Floats) -> tuple[Floats, Floats]:
-    """The distinct rows' residuals from a whitened plane, and their signs: 0 on the plane."""
-    residuals = problem.rows.y - np.einsum("k,ki->i", plane, problem.rows.x)
-    tolerance = RESIDUAL_TOLERANCE * max(float(np.linalg.norm(plane)), 1)
-    return residuals, np.sign(residuals) * (np.abs(residuals) > tolerance)
+def sides(problem: Problem, planes: Floats) -> tuple[Floats, Floats]:
+    """The distinct rows' residuals from whitened planes, and their signs: 0 on a plane."""
+    residuals = problem.rows.y - planes @ problem.rows.x
+    size = np.maximum(np.linalg.norm(planes, axis=-1, keepdims=True), 1)
+    return residuals, np.sign(residuals) * (np.abs(residuals) > RESIDUAL_TOLERANCE * size)
 
 
 def martingale_residuals(cohort: Cohort, taus: Floats) -> tuple[Floats, Coefficients]:
@@ -62,25 +80,38 @@ def martingale_residuals(cohort: Cohort, taus: Floats) -> tuple[Floats, Coeffici
     taus at which the row was above the plane, summed on a fine grid.
     """
     problem, weights, _ = prepare(cohort)
-    edges = np.union1d(np.linspace(0, taus[-1], _RESIDUAL_STEPS + 1), taus)
-    points = np.union1d((edges[1:] + edges[:-1]) / 2, taus)
+    edges = np.arange(np.ceil(taus[-1] / _RESIDUAL_STEP - 1e-9)) * _RESIDUAL_STEP
+    points = np.union1d(edges + _RESIDUAL_STEP / 2, taus)
     trace = follow(problem, weights[None], points)
-    events, x = problem.rows.censored == 0, problem.rows.x
-    expected, residuals = np.zeros(len(weights)), []
-    for at, point in enumerate(points):
-        side = sides(problem, trace.coefficients[0, at])[1]
-        # The events on the plane share what the failures' sum leaves for them.
-        below, resting = 1.0 * (side < 0), np.flatnonzero(events & (side == 0))
-        rest = trace.failures[0, at] - np.einsum("ki,i->k", x, weights * events * below)
-        if len(resting):
-            scaled = x[:, resting] * np.sqrt(weights[resting])
-            shares = np.linalg.lstsq(scaled, rest, rcond=1e-9)[0] / np.sqrt(weights[resting])
-            below[resting] = shares.clip(0, 1)
-        if point in taus:
-            residuals.append(events * below - expected)
-        else:
-            step = np.searchsorted(edges, point).clip(1, len(edges) - 1)
-            expected += (1 - below) * np.log((1 - edges[step - 1]) / (1 - edges[step]))
+    # For each tau, the cumulative hazard that each step of the grid adds before it.
+    ends = np.minimum(np.append(edges, 1), taus[:, None])
+    hazards = np.zeros((len(taus), len(points)))
+    hazards[:, np.searchsorted(points, edges + _RESIDUAL_STEP / 2)] = -np.diff(np.log1p(-ends))
+    wanted = np.searchsorted(points, taus)
+    residuals = np.zeros((len(taus), len(weights)))
+    for block in np.array_split(np.arange(len(points)), len(points) * len(weights) // 2**20 + 1):
+        below = _shares_below(
+            problem, weights, trace.coefficients[0, block], trace.failures[0, block]
+        )
+        residuals -= hazards[:, block] @ (1 - below)
+        here = np.isin(wanted, block)
+        residuals[here] += below[np.searchsorted(block, wanted[here])] * (1 - problem.rows.censored)
     by_row = np.empty((len(taus), len(problem.order)))
     by_row[:, problem.order] = np.repeat(residuals, np.diff([*problem.starts, by_row.shape[1]]), 1)
-    return by_row, read_trace(problem, trace)[np.searchsorted(points, taus)]
+    return by_row, read_trace(problem, trace)[wanted]
+
+
+def _shares_below(problem: Problem, weights: Floats, planes: Floats, failures: Floats) -> Floats:
+    """Each row's share below each plane. Events on it share what the failures' sum leaves."""
+    x, events = problem.rows.x.T, problem.rows.censored == 0
+    side = sides(problem, planes)[1]
+    below = 1.0 * (side < 0)
+    plane, row = np.nonzero(events & (side == 0))
+    products = np.zeros((len(planes), x.shape[1], x.shape[1]))
+    np.add.at(products, plane, np.einsum("i,ij,ik->ijk", weights[row], x[row], x[row]))
+    # A slight ridge gives the least shares where fewer events than coefficients are on the plane.
+    products += 1e-10 * weights.mean() * np.eye(x.shape[1])
+    rest = failures - (below * (weights * events)) @ x
+    slopes = np.linalg.solve(products, rest[..., None])[..., 0]
+    below[plane, row] = np.einsum("ik,ik->i", x[row], slopes[plane]).clip(0, 1)
+    return below
