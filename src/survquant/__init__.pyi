@@ -1,4 +1,5 @@
 from . import datasets as datasets
+from . import learn as learn
 from . import simulate as simulate
 from .curves.baseline import baseline_table as baseline_table
 from .curves.incidence import cumulative_incidence as cumulative_incidence

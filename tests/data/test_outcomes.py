@@ -55,7 +55,7 @@ def test_event_expressions():
     assert cohort.outcome.event.tolist() == EVENT[:7]
     assert read(data, "Surv(time, status in [2, 3]) ~ x").outcome.event.tolist() == EVENT[:7]
     assert read(data, "Surv(time, vital != 'Dead' & !(x == 1)) ~ x").sample.events == 0
-    with pytest.raises(InputError, match="never has the value 'dead'. Did you mean 'Dead'"):
+    with pytest.raises(InputError, match=r"never has the value 'dead'\. Did you mean 'Dead'"):
         read(data, "Surv(time, vital == 'dead') ~ x")
 
 

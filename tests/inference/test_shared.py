@@ -22,7 +22,7 @@ def test_wald_test_ignores_units_and_repeated_estimates():
 
 
 def test_labels_stay_text_in_summaries(lung):
-    data = lung.assign(sex=lung.sex.map({"female": "a", "male": "<b>\x1b[2J"}))
+    data = lung.assign(sex=lung.sex.map({"female": "!", "male": "<b>\x1b[2J"}))
     fit = sq.quantile_regression("Surv(time, event) ~ sex", data, replicates=0)
     assert "sex[<b>\\x1b[2J]" in repr(fit)
     assert "sex[&lt;b&gt;" in fit._repr_html_()

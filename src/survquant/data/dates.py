@@ -17,7 +17,7 @@ from survquant.data.columns import (
 from survquant.data.events import read_events
 from survquant.errors import InputError, check_choice, listing
 
-_DAYS_IN = {"days": 1.0, "weeks": 7.0, "months": 365.25 / 12, "years": 365.25}
+DAYS_IN = {"days": 1.0, "weeks": 7.0, "months": 365.25 / 12, "years": 365.25}
 _EPOCH = pd.Timestamp("1970-01-01", tz="UTC")
 # Numbers in this range are dates written as 20200131, and too large to be counts of days.
 _COMPACT_DATES = (18000101, 22001231)
@@ -57,7 +57,7 @@ def follow_up(
         unit: "days", "weeks", "months" (30.4375 days) or "years" (365.25 days).
         date_format: A `strptime` format such as "%d/%m/%Y", for text that can be read in two ways.
     """
-    check_choice("unit", unit, _DAYS_IN)
+    check_choice("unit", unit, DAYS_IN)
     ends = [name for name in (exit, death, last_contact) if name is not None]
     if len(ends) != (2 if exit is None else 1):
         raise InputError("Give exit=, or both death= and last_contact=.")
@@ -71,7 +71,7 @@ def follow_up(
         end = np.where(added["event"], end, days[ends[1]])
     time = end if entry is None else end - days[entry]
     refuse_rows(time < 0, frame.index, "Follow-up ends before it starts", "Correct the data.")
-    return frame.assign(time=time / _DAYS_IN[unit], **added)
+    return frame.assign(time=time / DAYS_IN[unit], **added)
 
 
 def _deaths(frame: pd.DataFrame, death: Floats, event: str | None) -> Ints:

@@ -89,6 +89,13 @@ class Design:
             raise InputError(f"The model has no term {name!r}. {nearest(name, known)}")
         return spans[name]
 
+    def shown(self, terms: Sequence[str] | str | None) -> tuple[str, ...]:
+        """The names of the columns of some terms: by default, all but the intercept."""
+        if terms is None:
+            return self.names[int(self.intercept) :] or self.names
+        chosen = [terms] if isinstance(terms, str) else terms
+        return tuple(self.names[at] for term in chosen for at in self.columns_of(term))
+
     def encode(self, new: Frame) -> Covariates:
         """Code new rows as the fitted ones were. A row with a missing value is all NaN."""
         frame = as_frame(new)

@@ -76,7 +76,6 @@ def _follow(
     trace: Trace,
     at: int,
 ) -> int:
-    basis = simplex.basis
     for i in range(len(weights)):
         simplex.kink[i] = weights[i] if simplex.rows.censored[i] else np.inf
         shares[i] = 0.0

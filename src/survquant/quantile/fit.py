@@ -195,12 +195,7 @@ class QuantileFit(Result):
         fit = self
         if len(self.taus) < _PLOTTED_TAUS:
             fit = self.at(np.union1d(self.model.default_taus(_PLOTTED_TAUS), self.taus))
-        names = self.design.names
-        if terms is None:
-            shown = names[int(self.design.intercept) :] or names
-        else:
-            chosen = [terms] if isinstance(terms, str) else terms
-            shown = tuple(names[at] for term in chosen for at in self.design.columns_of(term))
+        shown = self.design.shown(terms)
         band = fit.table(level=level, simultaneous=True)
         table = fit.table(level=level).assign(band_lower=band["lower"], band_upper=band["upper"])
         others = [compare] if isinstance(compare, str) else compare

@@ -75,15 +75,19 @@ class QuantileModel:
         )
 
     def default_taus(self, least: int = 4) -> Floats:
-        """Round taus in the usable range, at the widest spacing that gives `least` of them."""
-        low, high = self.usable_range()
-        for step in _STEPS:
-            multiples = np.arange(np.floor(low / step) + 1, np.floor(high / step + 1e-9) + 1)
-            taus = np.round(multiples * step, 9)
-            taus = taus[(taus > 0) & (taus < 1)]
-            if len(taus) >= least:
-                return taus
-        return np.array([0.25, 0.5, 0.75])
+        """At least `least` evenly spaced taus in the usable range."""
+        return round_taus(*self.usable_range(), least)
+
+
+def round_taus(low: float, high: float, least: int = 4) -> Floats:
+    """Round taus above `low` and up to `high`, at the widest spacing that gives `least`."""
+    for step in _STEPS:
+        multiples = np.arange(np.floor(low / step) + 1, np.floor(high / step + 1e-9) + 1)
+        taus = np.round(multiples * step, 9)
+        taus = taus[(taus > 0) & (taus < 1)]
+        if len(taus) >= least:
+            return taus
+    return np.array([0.25, 0.5, 0.75])
 
 
 def _within(model_reach: float, cohort_reach: float) -> float:

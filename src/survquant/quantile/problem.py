@@ -38,7 +38,7 @@ class Problem:
         """`tie_breakers` order rows that are otherwise equal, such as by weight or cluster."""
         order, starts = _sort_rows(x, y, event, tie_breakers)
         distinct = order[starts]
-        whitened, whitening = _whiten(np.take(x.T, distinct, axis=1))
+        whitened, whitening = whiten(np.take(x.T, distinct, axis=1))
         lift = np.linalg.solve(whitened @ whitened.T, whitened.sum(axis=1))
         if np.abs(lift @ whitened - 1).max() > 1e-6:
             raise InputError("Quantile regression needs an intercept. Remove the 0 or -1.")
@@ -98,7 +98,7 @@ def _row_key(x: Floats) -> Floats:
     return key
 
 
-def _whiten(columns: Floats) -> tuple[Floats, Floats]:
+def whiten(columns: Floats) -> tuple[Floats, Floats]:
     """Orthogonal columns with a mean square of 1, and the matrix that makes them."""
     width, count = columns.shape
     centring = np.eye(width)
