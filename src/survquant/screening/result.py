@@ -1,6 +1,5 @@
 """What a screen found."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +22,7 @@ if TYPE_CHECKING:
 
 _DISCOVERY_RATE = 0.05
 _MOST_RANKED = 10**9
+_COPIES_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -30,17 +30,14 @@ class ScreenResult(Result):
     """A test of every feature, at each percentile where the method has them.
 
     Attributes:
-        column_taus: The percentile of each row of `values`. NaN marks the test across them.
-        values: The table's numbers by name, each with a row for each test of all features.
-        places: The annotation of each feature, if one was given.
+        column_taus: The percentile of each test of the features. NaN marks the test across them.
     """
 
     inputs: ScreenInputs
     column_taus: tuple[float, ...]
     ranked_by: Ranking
-    values: Mapping[str, np.ndarray]
-    places: pd.DataFrame | None
-    remarks: tuple[str, ...]
+    _table: pd.DataFrame
+    _remarks: tuple[str, ...]
 
     @property
     def title(self) -> str:
@@ -48,7 +45,7 @@ class ScreenResult(Result):
 
     @property
     def n_features(self) -> int:
-        return self.values["p_value"].shape[1]
+        return len(self._table) // self._tests
 
     @property
     def taus(self) -> tuple[float, ...]:
@@ -60,17 +57,29 @@ class ScreenResult(Result):
         """How the samples of the features were paired with the patients."""
         return self.inputs.match
 
+    @property
+    def values(self) -> dict[str, np.ndarray]:
+        """The table's numeric columns, each with a row for each test of the features."""
+        numbers = (item for item in self._table.items() if item[1].dtype.kind in "fi")
+        return {str(name): column.to_numpy().reshape(self._tests, -1) for name, column in numbers}
+
+    @property
+    def places(self) -> pd.DataFrame:
+        """Each feature's gene, chromosome and position, as far as an annotation gave them."""
+        return self._table.head(self.n_features).filter(["gene", "chromosome", "position"])
+
     def table(self) -> pd.DataFrame:
         """One row for each feature, in the matrix's order, for each tau in turn.
 
         The score test's rows across percentiles come last, with NaN for `tau`.
         """
-        return self._rows(None)
+        return self._table.copy(deep=not _COPIES_ON_WRITE)
 
     def top(self, k: int = 10) -> pd.DataFrame:
         """The rows of the best `k` features for each tau, with their `rank`."""
         best = self._best(k)
-        table = self._rows(np.concatenate([at * self.n_features + b for at, b in enumerate(best)]))
+        rows = np.concatenate([at * self.n_features + chosen for at, chosen in enumerate(best)])
+        table = self._table.take(rows).reset_index(drop=True)
         ranks = np.concatenate([np.arange(1, len(chosen) + 1) for chosen in best])
         table.insert(1 if self.column_taus else 0, "rank", ranks)
         return table
@@ -90,7 +99,7 @@ class ScreenResult(Result):
         counts = ranks.notna().sum(axis=1).to_numpy()
         order = np.lexsort((ranks.min(axis=1).to_numpy(np.int64), -counts))
         table = ranks.assign(shared=counts > 1).iloc[order]
-        table.insert(0, "feature", self._names(table.index.to_numpy(np.int64)).array)
+        table.insert(0, "feature", self._table["feature"].take(table.index).array)
         return table.reset_index(drop=True)
 
     def inflation(self, tau: float | None = None) -> float:
@@ -157,7 +166,7 @@ class ScreenResult(Result):
         if kind == "overlap":
             labels = [self._label(at) for at in range(len(self.taus))]
             return plots.overlap(self.overlap(k).iloc[:, 1:-1].notna().set_axis(labels, axis=1), k)
-        table, size, columns = self.table(), self.n_features, self._columns(tau)
+        table, size, columns = self._table, self.n_features, self._columns(tau)
         if kind == "volcano" and len(columns) > len(self.taus) > 1:
             columns.pop()  # the test across taus has no estimate
         panels = {self._label(at): table.iloc[at * size : (at + 1) * size] for at in columns}
@@ -174,8 +183,10 @@ class ScreenResult(Result):
         return plots.comparison(table, effect)
 
     def notes(self) -> list[str]:
-        lines = [*self.remarks, *self.match.notes()]
-        for at, status in enumerate(self.values["status"]):
+        lines = [*self._remarks, *self.match.notes()]
+        for at, status in enumerate(
+            self._table["status"].cat.codes.to_numpy().reshape(self._tests, -1)
+        ):
             where = f"{self._label(at)}: " if self.column_taus else ""
             lines += [f"{where}{sentence}" for sentence in self._findings(at)]
             counts = np.bincount(status, minlength=len(Status))
@@ -210,13 +221,13 @@ class ScreenResult(Result):
     def _plot_needs(self) -> dict[str, str]:
         """What each kind of plot lacks, or nothing."""
         untested = "p-values" if np.isnan(self.values["p_value"]).all() else ""
-        placed = self.places is not None and {"chromosome", "position"} <= set(self.places)
+        placed = {"chromosome", "position"} <= set(self.places)
         return {
             "volcano": untested or ("estimates" if np.isnan(self.values["estimate"]).all() else ""),
             "qq": untested,
             "manhattan": untested or ("" if placed else "an annotation with positions"),
             "overlap": "" if len(self.taus) > 1 else "a quantile method with two or more taus",
-            "comparison": "" if "cox_estimate" in self.values else "weighted-cox with compare=True",
+            "comparison": "" if "cox_estimate" in self._table else "weighted-cox with compare=True",
         }
 
     def _label(self, column: int) -> str:
@@ -227,7 +238,7 @@ class ScreenResult(Result):
 
     def _columns(self, tau: float | None) -> list[int]:
         if tau is None:
-            return list(range(len(self.values["p_value"])))
+            return list(range(self._tests))
         if not self.taus:
             raise InputError("A hazard screen has no percentiles. Leave tau out.")
         check_choice("tau", tau, self.taus)
@@ -236,28 +247,13 @@ class ScreenResult(Result):
     def _best(self, k: int) -> list[Ints]:
         k = read_count("k", k, 1, _MOST_RANKED)
         statistics = self.values["statistic"]
-        if self.ranked_by == "statistic":  # by chance alone it grows as 1 / n
-            statistics = statistics * self.values["n"]
+        if self.ranked_by == "statistic":
+            from survquant.screening.ranks import merit
+
+            statistics = merit(statistics, self.values["n"], len(self.inputs.data))
         columns = zip(statistics, self.values["p_value"], strict=True)
         return [strongest(statistic, p, self.ranked_by, k) for statistic, p in columns]
 
-    def _names(self, features: Ints | None) -> pd.Series:
-        names: Any = self.inputs.names
-        return (names if features is None else names.take(features)).to_pandas()
-
-    def _rows(self, cells: Ints | None) -> pd.DataFrame:
-        """These rows of the table, or all of them."""
-        if cells is None and self.column_taus:
-            cells = np.arange(self.values["p_value"].size)
-        features = None if cells is None else cells % self.n_features
-        columns: dict[str, Any] = {"feature": self._names(features)}
-        if cells is not None and self.column_taus:
-            columns = {"tau": np.array(self.column_taus)[cells // self.n_features]} | columns
-        for name, array in self.values.items():
-            columns[name] = array.flatten() if cells is None else array.ravel()[cells]
-        labels = [code.label for code in Status]
-        columns["status"] = pd.Categorical.from_codes(columns["status"], labels, validate=False)
-        if self.places is not None:
-            places = self.places.copy() if features is None else self.places.take(features)
-            columns |= {name: column.array for name, column in places.items()}
-        return pd.DataFrame(columns, copy=False)
+    @property
+    def _tests(self) -> int:
+        return max(len(self.column_taus), 1)

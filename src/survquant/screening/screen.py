@@ -4,7 +4,6 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 from numpy.typing import ArrayLike
@@ -15,10 +14,9 @@ from survquant.data.features import read_annotation
 from survquant.data.samples import as_text
 from survquant.errors import InputError, check_choice, listing
 from survquant.screening.catalogue import METHODS
-from survquant.screening.discovery import q_values
 from survquant.screening.inputs import read_inputs
-from survquant.screening.method import Scores
 from survquant.screening.result import ScreenResult
+from survquant.screening.table import tabulate
 
 _MOST_TAUS = 20
 
@@ -97,9 +95,8 @@ def screen(
         inputs=replace(inputs, names=names),
         column_taus=tuple(prepared.taus),
         ranked_by=prepared.ranked_by,
-        values=_join([scores for _, scores in chunks]),
-        places=None if places is None else _align(places, names),
-        remarks=(*prepared.notes(), *_not_found(wanted, unknown_genes, names)),
+        _table=tabulate(names, [scores for _, scores in chunks], prepared.taus, places),
+        _remarks=(*prepared.notes(), *_not_found(wanted, unknown_genes, names)),
     )
 
 
@@ -150,32 +147,3 @@ def _not_found(wanted: list[str] | None, genes: list[str], names: pa.Array) -> l
         "Features asked for that the matrix lacks": [n for n in wanted or [] if n not in found],
     }
     return [f"{what}: {listing(which)}." for what, which in absent.items() if which]
-
-
-def _join(chunks: list[Scores]) -> dict[str, np.ndarray]:
-    """The table's numbers, each as an array of the method's columns by features."""
-
-    def joined(parts: list[np.ndarray]) -> np.ndarray:
-        return np.concatenate([part.T for part in parts], axis=1)
-
-    def field(name: str) -> np.ndarray:
-        return joined([getattr(chunk, name) for chunk in chunks])
-
-    values = {name: field(name) for name in ("estimate", "std_error", "statistic", "p_value")}
-    values["q_value"] = np.stack([q_values(column) for column in values["p_value"]])
-    values |= {"n": field("n"), "status": field("status")}
-    values |= {name: joined([chunk.extra[name] for chunk in chunks]) for name in chunks[0].extra}
-    for array in values.values():
-        array.flags.writeable = False
-    return values
-
-
-def _align(places: pd.DataFrame, names: pa.Array) -> pd.DataFrame:
-    """The annotation's filled columns, with one row for each feature of the screen."""
-    aligned = places.set_index("feature").reindex(names.to_pandas()).reset_index(drop=True)
-    if aligned.isna().all(axis=None):
-        raise InputError(
-            f"The annotation describes none of the features. They begin {listing(names[:3])}, and "
-            f"it begins {listing(places['feature'][:3])}."
-        )
-    return aligned.dropna(axis=1, how="all")

@@ -55,7 +55,7 @@ def maximise(sets: RiskSets, block: Block, one_step: bool) -> tuple[Lanes, Lanes
         step[last] = where(free, score / pivot, 0)
         solve_covariates(derivatives, step, 1.0)
         judged, gain = fresh & free & (ending == RUNNING), covariates_gain + step[last] * score
-        ratio = where(judged, 2 * likelihood + gain - null, ratio)
+        ratio = where(judged, 2 * likelihood + where(gain < _LEVELLED, gain, 0) - null, ratio)
         ending = where(judged, _verdict(step[last], taken[last], gain, covariates_gain), ending)
         ending = where(judged & one_step, CONVERGED, ending)
         if not any_lane(ending == RUNNING):
