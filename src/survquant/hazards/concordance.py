@@ -1,0 +1,44 @@
+"""Harrell's concordance between the linear predictor and the order of events."""
+
+import numpy as np
+
+from survquant.arrays import Floats, Ints
+from survquant.data.outcome import tie_times
+from survquant.hazards.risk_sets import Spans, sort_order
+from survquant.hazards.sweep import Sweep
+from survquant.kernels.concordance import weigh_lower_ranks
+
+
+def concordance(sweep: Sweep) -> float:
+    """The share of the pairs in a risk set in which the event has the higher risk."""
+    problem, sets = sweep.problem, sweep.problem.sets
+    ranks = np.unique(tie_times([sweep.log_risk])[0], return_inverse=True)[1] + 1
+    weights = np.ones(len(ranks)) if problem.weights is None else problem.weights
+    parts = [(sets.spans, weights, np.ones(len(sets)))]
+    if (part := problem.lingering) is not None:
+        parts.append((part.spans, weights * np.exp(part.log_weights), part.factor))
+    # The pairs among tied events are counted below, half of them as concordant, but are no pairs.
+    tied = float(np.sum(problem.deaths**2))
+    concordant, pairs = -tied / 2, -tied
+    for spans, sizes, factor in parts:
+        lower = _lower_ranks(spans, ranks, sizes, sets.events, sets.event_sets)
+        concordant += np.sum(problem.at_events(factor) * lower)
+        at_risk = spans.sum_over_rows(sizes, np.empty((len(ranks), 0)))[0]
+        pairs += np.sum(problem.deaths * factor * at_risk)
+    return float(concordant / pairs) if pairs > 1e-12 * tied else np.nan
+
+
+def _lower_ranks(spans: Spans, ranks: Ints, weights: Floats, events: Ints, sets: Ints) -> Floats:
+    # Going back in time, rows join at their last set, and none need leave at the very first.
+    joining = spans.rows
+    leaving = joining[spans.first[joining] > 0]
+    top = len(spans.restart)
+    moments = top - np.concatenate([spans.last[joining], spans.first[leaving] - 1])
+    order = sort_order(moments)
+    rows = np.concatenate([joining, leaving])[order]
+    changes = np.where(order < len(joining), weights[rows], -weights[rows])
+    tree, lower = np.zeros(ranks.max() + 1), np.empty(len(events))
+    weigh_lower_ranks(
+        moments[order], ranks[rows], changes, top - sets[::-1], ranks[events[::-1]], tree, lower
+    )
+    return lower[::-1]

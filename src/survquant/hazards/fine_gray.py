@@ -1,0 +1,148 @@
+"""Fine and Gray's model for the cumulative incidence of one of several competing causes."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from survquant.arrays import Bools
+from survquant.data.cohort import Needs, read_cohort
+from survquant.data.columns import Frame
+from survquant.errors import InputError
+from survquant.hazards.diagnostics import Diagnostics
+from survquant.hazards.forecasts import Forecasts
+from survquant.hazards.problem import Lingering, Problem
+from survquant.hazards.risk_sets import Spans
+from survquant.hazards.significance import Estimates
+from survquant.hazards.solver import solve
+from survquant.hazards.study import arrange
+from survquant.hazards.time_effects import TimeEffects
+from survquant.hazards.weights import censoring_curve
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_NEEDS = Needs("fine_gray", {"right"}, "baseline", ("strata", "offset"))
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class FineGrayResult(Diagnostics, Forecasts):
+    """A fitted Fine-Gray model. Its "survival" is one minus the incidence of `cause`."""
+
+    cause: Hashable
+
+    ratio_name = "Subdistribution hazard ratio"
+
+    @property
+    def title(self) -> str:
+        return "Fine-Gray regression (subdistribution hazards)"
+
+    def predict_incidence(
+        self, new: Frame | None, times: ArrayLike, *, level: float = 0.95
+    ) -> pd.DataFrame:
+        """The cumulative incidence of the cause, by row and then time.
+
+        Args:
+            new: Rows of covariates, or None for the means of the design's columns.
+            times: When to read the curves. Past the end of follow-up they are NaN.
+            level: The confidence level.
+        """
+        return _complement(self.predict_survival(new, times, level=level))
+
+    def average_incidence(
+        self, data: Frame, times: ArrayLike, *, by: str | None = None, level: float = 0.95
+    ) -> pd.DataFrame:
+        """The mean incidence of a cohort's complete rows.
+
+        Args:
+            data: The cohort.
+            times: When to read the curves.
+            by: A column. Everyone is given each of its values in turn, which makes adjusted curves.
+            level: The confidence level.
+        """
+        return _complement(self.average_survival(data, times, by=by, level=level))
+
+    def plot_incidence(
+        self, new: Frame | None = None, *, by: str | None = None, level: float = 0.95
+    ) -> "Figure":
+        """Predicted incidence curves with their bands.
+
+        Args:
+            new: Rows of covariates, each drawn as a curve. By default, the means.
+            by: Draw instead the curves averaged over `new`, for each value of this column.
+            level: The confidence level.
+        """
+        curves = _complement(self._curves(new, by, level))
+        return self._plot_curves(curves, f"Cumulative incidence of cause {self.cause}", by)
+
+
+def _complement(table: pd.DataFrame) -> pd.DataFrame:
+    return table.assign(
+        estimate=1 - table["estimate"], lower=1 - table["upper"], upper=1 - table["lower"]
+    )
+
+
+def fine_gray(
+    formula: str,
+    data: Frame,
+    *,
+    cause: Hashable,
+    censored: Hashable = 0,
+    time_effects: TimeEffects | None = None,
+    id: str | None = None,
+    cluster: str | None = None,
+    frequency_weights: str | None = None,
+    sampling_weights: str | None = None,
+) -> FineGrayResult:
+    """Fit a proportional model of one cause's subdistribution hazard, with Breslow's ties.
+
+    Args:
+        formula: `Surv(time, cause)`, then terms, which may include `strata()` and `offset()`.
+        data: A pandas, Polars or Arrow table.
+        cause: The cause of interest.
+        censored: The value that marks censoring.
+        time_effects: As for `cox`.
+        id: The column of subjects, which checks that none appears twice.
+        cluster: The column of groups of related rows.
+        frequency_weights: The column that says how many subjects a row stands for.
+        sampling_weights: The column of inverse probabilities of selection or treatment.
+    """
+    if cause is None or censored is None:
+        raise InputError("Neither cause nor censored may be None. Give values of the cause column.")
+    study = arrange(
+        read_cohort(
+            formula,
+            data,
+            _NEEDS,
+            frequency_weights=frequency_weights,
+            sampling_weights=sampling_weights,
+            id=id,
+            cluster=cluster,
+            censored=censored,
+        ),
+        efron=False,
+        time_effects=time_effects,
+        weight_column=frequency_weights or sampling_weights,
+        clustered=cluster is not None,
+        cause=cause,
+    )
+    problem = with_lingering(study.problem, np.asarray(study.causes == 0))
+    estimates = Estimates.of(solve(problem), "robust", replace(study.units, dependent=True))
+    return FineGrayResult(formula, study.sample, study.labels, estimates, "robust", cause)
+
+
+def with_lingering(problem: Problem, censored: Bools) -> Problem:
+    """Keep the sorted rows that are neither events nor censored in their stratum's later sets."""
+    sets = problem.sets
+    first, last = sets.spans.last + 1, sets.bounds[sets.stratum + 1] - 1
+    rows = np.flatnonzero(~censored & ~sets.is_event() & (first <= last))
+    if not len(rows):
+        return problem
+    followed = censoring_curve(sets.time, sets.time, ~censored, problem.weights)
+    factor = np.empty(len(sets))
+    factor[sets.event_sets] = followed[sets.events]
+    spans = Spans.of(rows, first, last, len(sets))
+    return replace(problem, lingering=Lingering(spans, -np.log(followed), factor, censored))

@@ -1,0 +1,222 @@
+"""The baseline hazard and the curves that a fitted model predicts, as tidy tables."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from survquant.arrays import Bools, Floats
+from survquant.data.arguments import read_numbers, read_taus
+from survquant.data.columns import Frame, as_frame, as_numbers, read_column, read_labels, series
+from survquant.errors import InputError
+from survquant.hazards.fitted import Fitted
+from survquant.hazards.prediction import Baseline, Profiles
+from survquant.inference.wald import critical_value
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+MAX_PREDICTIONS = 50_000_000
+MAX_AVERAGED_GROUPS = 50
+_PLOTTED_TIMES = 500
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Forecasts(Fitted):
+    """The predictions of a fitted model. Times are on the scale of the formula."""
+
+    def _profiles(self, new: Frame | None) -> tuple[Profiles, Bools, dict[str, np.ndarray]]:
+        """The complete new rows, which those are, and the column that labels all of them."""
+        problem, design = self._problem, self.labels.design
+        if new is None:
+            count = max(len(design.strata), 1)
+            mean = (
+                0 if problem.offset is None else np.average(problem.offset, weights=problem.weights)
+            )
+            x = np.zeros((count, len(problem.centre)))
+            names = {"stratum": np.array(design.strata, dtype=object)} if design.strata else {}
+            return Profiles(x, np.full(count, mean), np.arange(count)), np.ones(count, bool), names
+        frame = as_frame(new)
+        coded, zeros = design.encode(frame), np.zeros(len(frame))
+        offset = zeros if coded.offset is None else coded.offset
+        strata = zeros.astype(np.int64) if coded.strata is None else coded.strata.codes
+        whole = ~np.isnan(coded.x.sum(axis=1) + offset) & (strata >= 0)
+        profiles = Profiles(coded.x[whole] - problem.centre, offset[whole], strata[whole])
+        return profiles, whole, {"row": frame.index.to_numpy()}
+
+    def baseline_hazard(self, *, centred: bool = True) -> pd.DataFrame:
+        """The cumulative hazard and survival curve at each event time, by stratum.
+
+        Args:
+            centred: Give them at the mean of every column of the design, or else at zero.
+        """
+        profiles, _, names = self._profiles(None)
+        if not centred:
+            profiles = Profiles(
+                profiles.x - self._problem.centre, 0 * profiles.offset, profiles.stratum
+            )
+        sets = self._problem.sets
+        strata = np.repeat(profiles.stratum, np.diff(sets.bounds))
+        with np.errstate(over="ignore", invalid="ignore"):
+            steps = Baseline(self.estimates).steps_of(profiles.x[0], profiles.offset[0])
+        hazard = pd.Series(steps).groupby(strata).cumsum(skipna=False).to_numpy()
+        columns = {"time": sets.times, "cumulative_hazard": hazard, "survival": np.exp(-hazard)}
+        return pd.DataFrame({name: labels[strata] for name, labels in names.items()} | columns)
+
+    def predict_survival(
+        self, new: Frame | None, times: ArrayLike, *, level: float = 0.95
+    ) -> pd.DataFrame:
+        """Survival curves by row and then time, with log-log intervals.
+
+        Args:
+            new: Rows of covariates, or None for the means of the design's columns.
+            times: When to read the curves. Past the end of follow-up they are NaN.
+            level: The confidence level.
+        """
+        points, (profiles, whole, names) = read_numbers("times", times), self._profiles(new)
+        _check_size(len(whole) * len(points))
+        hazard, error = np.full((2, len(whole), len(points)), np.nan)
+        with np.errstate(over="ignore", invalid="ignore"):
+            hazard[whole], error[whole] = Baseline(self.estimates).cumulative_hazard(
+                profiles, points
+            )
+        columns = _survival_columns(hazard.ravel(), error.ravel(), level)
+        return self._by_row(names, whole, {"time": points}, columns, "past the end of follow-up")
+
+    def predict(
+        self, new: Frame | None = None, taus: ArrayLike = 0.5, *, level: float = 0.95
+    ) -> pd.DataFrame:
+        """Percentiles of time by row and then tau, with intervals that invert the curves' own.
+
+        Args:
+            new: Rows of covariates. By default, the means of the design's columns.
+            taus: The shares of subjects who have had the event.
+            level: The confidence level.
+        """
+        shares, (profiles, whole, names) = read_taus(taus), self._profiles(new)
+        _check_size(len(whole) * len(shares))
+        found, reach = np.full((3, len(whole), len(shares)), np.nan), critical_value(level)
+        with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
+            found[:, whole] = Baseline(self.estimates).percentiles(profiles, shares, reach)
+        columns = dict(zip(("estimate", "lower", "upper"), found.reshape(3, -1), strict=True))
+        return self._by_row(names, whole, {"tau": shares}, columns, "not reached")
+
+    def _by_row(
+        self,
+        names: dict[str, np.ndarray],
+        whole: Bools,
+        points: dict[str, Floats],
+        columns: dict[str, Floats],
+        reason: str,
+    ) -> pd.DataFrame:
+        ((axis, values),) = points.items()
+        reasons = ["", "a coefficient is infinite" if self.infinite else "no standard error"]
+        reasons += [reason if self.converged else "the fit did not converge", "a missing covariate"]
+        causes = np.isnan(columns["estimate"]) * 2
+        causes[(causes == 0) & np.isnan(columns["lower"])] = 1
+        causes[np.repeat(~whole, len(values))] = 3
+        labels = {name: np.repeat(column, len(values)) for name, column in names.items()}
+        notes = pd.Index(reasons).take(causes)
+        return pd.DataFrame({**labels, axis: np.tile(values, len(whole)), **columns, "note": notes})
+
+    def average_survival(
+        self, data: Frame, times: ArrayLike, *, by: str | None = None, level: float = 0.95
+    ) -> pd.DataFrame:
+        """The mean of the curves of a cohort's complete rows, weighted as in the fit.
+
+        Args:
+            data: The cohort, with one row for each subject.
+            times: When to read the curves.
+            by: A column. Everyone is given each of its values in turn, which makes adjusted curves.
+            level: The confidence level.
+        """
+        frame, points = as_frame(data), read_numbers("times", times)
+        weights = np.ones(len(frame))
+        if (name := self.labels.weights) is not None and name in frame:
+            weights = as_numbers(read_column(frame, name), name, frame.index)
+        kept = self._profiles(frame)[1] & (weights > 0)
+        if not kept.any():
+            raise InputError("No row has every covariate, so there is nothing to average.")
+        frame, shares = frame[kept], weights[kept] / weights[kept].sum()
+        tables, baseline = [], Baseline(self.estimates)
+        for group, variant in _variants(frame, by).items():
+            with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
+                mean, error = baseline.average_survival(self._profiles(variant)[0], shares, points)
+                columns = _survival_columns(-np.log(mean.clip(max=1)), error / mean, level)
+            names = {"group": np.array([group], dtype=object)}
+            reason = "past the end of follow-up"
+            tables.append(self._by_row(names, np.ones(1, bool), {"time": points}, columns, reason))
+        return pd.concat(tables, ignore_index=True)
+
+    def plot_survival(
+        self, new: Frame | None = None, *, by: str | None = None, level: float = 0.95
+    ) -> "Figure":
+        """Predicted curves with their bands.
+
+        Args:
+            new: Rows of covariates, each drawn as a curve. By default, the means.
+            by: Draw instead the curves averaged over `new`, for each value of this column.
+            level: The confidence level.
+        """
+        return self._plot_curves(self._curves(new, by, level), "Survival probability", by)
+
+    def _curves(self, new: Frame | None, by: str | None, level: float) -> pd.DataFrame:
+        sets = self._problem.sets
+        times = np.unique(sets.times)
+        times = times[:: -(-len(times) // _PLOTTED_TIMES)]
+        start = min(0, times[0]) if sets.entry is None else sets.entry.min()
+        times = np.unique([start, *times, sets.times.max(), sets.time.max()])
+        if by is None:
+            table = self.predict_survival(new, times, level=level)
+            return table.rename(columns={"row": "group", "stratum": "group"})
+        if new is None:
+            raise InputError("Adjusted curves average over a cohort: give the data as well as by=.")
+        return self.average_survival(new, times, by=by, level=level)
+
+    def _plot_curves(self, table: pd.DataFrame, ylabel: str, by: str | None) -> "Figure":
+        from survquant.plots.curves import plot_curves
+
+        drawn = table.dropna(subset="estimate")
+        if drawn.empty:
+            raise InputError(f"There is no curve to draw: {table['note'].iloc[0]}.")
+        return plot_curves(drawn, xlabel=self.labels.time, ylabel=ylabel, legend_title=by or "")
+
+
+def _variants(frame: pd.DataFrame, by: str | None) -> dict[object, pd.DataFrame]:
+    if by is None:
+        return {"all": frame}
+    groups = read_labels(frame, by).trimmed()
+    if not 0 < len(groups.levels) <= MAX_AVERAGED_GROUPS:
+        raise InputError(
+            f"{by!r} has {len(groups.levels):,} values, and by= takes 1 to {MAX_AVERAGED_GROUPS}. "
+            f"For one chosen value, set {by!r} to it in a copy of the data and leave by= out."
+        )
+    column = series(frame, by)
+    examples = (
+        np.full(len(frame), np.argmax(groups.codes == at)) for at in range(len(groups.levels))
+    )
+    return {
+        level: frame.assign(**{by: column.array.take(rows)})
+        for level, rows in zip(groups.levels, examples, strict=True)
+    }
+
+
+def _check_size(count: int) -> None:
+    if count > MAX_PREDICTIONS:
+        raise InputError(
+            f"That is {count:,} predictions, and the limit is {MAX_PREDICTIONS:,} in one call."
+        )
+
+
+def _survival_columns(hazard: Floats, error: Floats, level: float) -> dict[str, Floats]:
+    with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
+        widening = np.exp(critical_value(level) * np.where(hazard == 0, 0, error / hazard))
+        survival = np.exp(-hazard)
+        return {
+            "estimate": survival,
+            "std_error": survival * error,
+            "lower": np.exp(-hazard * widening),
+            "upper": np.exp(-hazard / widening),
+        }

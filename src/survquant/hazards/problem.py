@@ -1,0 +1,206 @@
+"""The arrays that define a model of the Cox family, sorted for the sweep."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from survquant.arrays import Bools, Floats, Ints
+from survquant.errors import InputError
+from survquant.hazards.risk_sets import RiskSets, Spans, find_risk_sets
+from survquant.kernels.risk_sets import arrange_rows
+
+Profile = Floats | None
+"""A number for each risk set, or None if all are 1."""
+
+
+class Effect(NamedTuple):
+    """One coefficient. It multiplies a column of x and, if it has one, a shape in time.
+
+    `shape` and `weighting` are places in the problem's lists, whose first entries are None.
+    """
+
+    name: str
+    column: int
+    shape: int = 0
+    weighting: int = 0
+
+
+class Block(NamedTuple):
+    """The coefficients at the places `at`, which share a shape and risk-set weights."""
+
+    at: Ints
+    columns: Ints
+    shape: Profile
+    weights: Profile
+
+
+class Tied(NamedTuple):
+    """The sets to which Efron's correction applies. `spans` puts their events among them."""
+
+    sets: Ints
+    counts: Floats
+    spans: Spans
+
+
+@dataclass(frozen=True, eq=False)
+class Lingering:
+    """Fine and Gray's rows that stay at risk after a competing event, by G(t−) / G(own time−).
+
+    Attributes:
+        log_weights: −log G(own time−), for each row.
+        factor: G(t−), for each set.
+        censored: Which rows are censored.
+    """
+
+    spans: Spans
+    log_weights: Floats
+    factor: Floats
+    censored: Bools
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Everything that the estimating equations need. Rows are in the order of `sets`.
+
+    Attributes:
+        x: The covariates less `centre`, stored row by row.
+        weights: Case weights.
+        replicated: Whether a weight counts copies of its row, and so counts tied events.
+    """
+
+    sets: RiskSets
+    x: Floats
+    centre: Floats
+    effects: tuple[Effect, ...]
+    offset: Floats | None
+    weights: Floats | None
+    replicated: bool
+    efron: bool
+    shapes: tuple[Profile, ...] = (None,)
+    set_weights: tuple[Profile, ...] = (None,)
+    lingering: Lingering | None = None
+
+    @property
+    def names(self) -> list[str]:
+        return [effect.name for effect in self.effects]
+
+    @property
+    def has_likelihood(self) -> bool:
+        """Whether the equations are the gradient of something: all terms are weighted alike."""
+        return len({effect.weighting for effect in self.effects}) <= 1
+
+    @property
+    def has_time_effects(self) -> bool:
+        return len(self.shapes) > 1
+
+    @cached_property
+    def blocks(self) -> list[Block]:
+        places: dict[tuple[int, int], list[int]] = {}
+        for at, effect in enumerate(self.effects):
+            places.setdefault((effect.shape, effect.weighting), []).append(at)
+        columns = np.array([effect.column for effect in self.effects], dtype=np.int64)
+        return [
+            Block(np.array(at), columns[at], self.shapes[shape], self.set_weights[weighting])
+            for (shape, weighting), at in places.items()
+        ]
+
+    @cached_property
+    def event_weights(self) -> Floats:
+        events = self.sets.events
+        return np.ones(len(events)) if self.weights is None else self.weights[events]
+
+    @cached_property
+    def deaths(self) -> Floats:
+        """The weight of the events in each set."""
+        return np.bincount(self.sets.event_sets, self.event_weights).astype(np.float64, copy=False)
+
+    @cached_property
+    def tied(self) -> Tied | None:
+        if not self.efron:
+            return None
+        sets = self.sets
+        counts = self.deaths if self.replicated else np.bincount(sets.event_sets).astype(float)
+        is_tied = counts > 1
+        if not is_tied.any():
+            return None
+        place = (np.cumsum(is_tied) - 1)[sets.spans.last]
+        rows, restart = sets.events[is_tied[sets.event_sets]], is_tied[is_tied]
+        spans = Spans(rows, place, place, restart, subtracts=False)
+        return Tied(np.flatnonzero(is_tied), counts[is_tied], spans)
+
+    @cached_property
+    def observed(self) -> Floats:
+        """The part of each score that does not depend on the coefficients."""
+        sums, by_row = np.empty(len(self.effects)), np.zeros(len(self.x))
+        for block in self.blocks:
+            by_row[self.sets.events] = self.at_events(product(block.shape, block.weights))
+            sums[block.at] = (by_row @ self.x)[block.columns]
+        return sums
+
+    def at_events(self, profile: Profile) -> Floats:
+        """Each event's case weight times the profile at its set."""
+        if profile is None:
+            return self.event_weights
+        return self.event_weights * profile[self.sets.event_sets]
+
+    def with_shape(self, shape: Floats, effects: list[Effect]) -> "Problem":
+        """The problem with further coefficients, for these effects times a function of time."""
+        added = (effect._replace(shape=len(self.shapes)) for effect in effects)
+        return replace(self, shapes=(*self.shapes, shape), effects=(*self.effects, *added))
+
+
+def product(*profiles: Profile) -> Profile:
+    present = [profile for profile in profiles if profile is not None]
+    return np.prod(present, axis=0) if len(present) > 1 else next(iter(present), None)
+
+
+def build_problem(
+    x: Floats,
+    time: Floats,
+    event: Bools,
+    *,
+    entry: Floats | None = None,
+    strata: Ints | None = None,
+    offset: Floats | None = None,
+    weights: Floats | None = None,
+    replicated: bool = True,
+    efron: bool = True,
+    names: tuple[str, ...] | None = None,
+) -> Problem:
+    """Arrange complete, finite arrays as a Cox model, for `solver.solve`.
+
+    Args:
+        x: The covariates, one row for each time.
+        time: Each row's end.
+        event: Whether it ends in an event.
+        entry: Each row's start.
+        strata: Codes from 0.
+        offset: A known part of the log hazard.
+        weights: Positive case weights.
+        replicated: Whether those are frequencies rather than sampling weights.
+        efron: Whether ties are Efron's rather than Breslow's.
+        names: The columns' names, for messages.
+    """
+    if not event.any():
+        raise InputError(
+            "There are no events, so no hazard can be estimated. Check which value of the event "
+            "column marks one."
+        )
+    sets = find_risk_sets(time, event, entry, strata)
+    shares = np.full(len(x), 1 / len(x)) if weights is None else weights / weights.sum()
+    columns = np.ascontiguousarray(x.T, dtype=np.float64)
+    centre, arranged = columns @ shares, np.empty(x.shape)
+    arrange_rows(columns, centre, sets.unsort(np.arange(len(x))), arranged)
+    names = names or tuple(f"x{at + 1}" for at in range(x.shape[1]))
+    return Problem(
+        sets=sets,
+        x=arranged,
+        centre=centre,
+        effects=tuple(Effect(name, at) for at, name in enumerate(names)),
+        offset=None if offset is None else offset[sets.order],
+        weights=None if weights is None else weights[sets.order],
+        replicated=replicated,
+        efron=efron,
+    )

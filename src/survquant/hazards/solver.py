@@ -1,0 +1,146 @@
+"""Newton's method for the estimating equations, and what to say when it cannot finish."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from survquant.arrays import Bools, Floats
+from survquant.data.rank import refuse_redundant
+from survquant.hazards.problem import Problem, product
+from survquant.hazards.sweep import Sweep
+
+_MOST_SWEEPS = 120
+_MOST_HALVINGS = 25
+# Steps are measured in log hazard ratios per standard deviation within the risk sets.
+_STEP_TOLERANCE = 1e-8
+_LONGEST_STEP = 10.0
+_HUGE = 25.0
+# The gain in log likelihood, per event, below which it is flat.
+_FLAT = 1e-12
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """Where the solver ended.
+
+    Attributes:
+        coefficients: Its last values, all finite.
+        infinite: Which of them grow without bound.
+        converged: Whether the others settled.
+        sweep: The sweep at those values.
+        scale: The standard deviation, within the risk sets, of what each one multiplies.
+    """
+
+    coefficients: Floats
+    infinite: Bools
+    converged: bool
+    iterations: int
+    sweep: Sweep
+    scale: Floats
+
+    @property
+    def usable(self) -> Bools:
+        return ~self.infinite & self.converged
+
+    @property
+    def estimate(self) -> Floats:
+        """The coefficients as they are reported."""
+        finite = np.where(self.converged, self.coefficients, np.nan)
+        return np.where(self.infinite, np.copysign(np.inf, self.coefficients), finite)
+
+
+def solve(problem: Problem) -> Solution:
+    """Fit a model from zero. A coefficient that the risk sets cannot identify is an error."""
+    sweeps = [Sweep(problem, np.zeros(len(problem.effects)))]
+    scale = identify(sweeps[0])
+    return _newton(sweeps.pop(), np.ones(len(scale), dtype=bool), scale)
+
+
+def refit(problem: Problem, start: Floats, free: Bools, scale: Floats) -> Solution:
+    """Solve the equations of the free coefficients, with the others held at their start."""
+    if (sweep := attempt(problem, start)) is None:
+        return Solution(start, free & False, False, 0, Sweep(problem, 0 * start), scale)
+    return _newton(sweep, free, scale)
+
+
+def identify(sweep: Sweep) -> Floats:
+    """Refuse coefficients that carry no information, and return the scale of each."""
+    problem, information = sweep.problem, sweep.score_variance.copy()
+    for block in problem.blocks:
+        profile = product(block.shape, block.weights)
+        deaths = sweep.deaths(product(profile, profile))
+        # The information is a difference, so what is tiny beside its parts is rounding error.
+        parts = np.einsum("k,kj,kj->j", deaths, sweep.mean, sweep.mean)[block.columns]
+        lost = block.at[information[block.at, block.at] <= 1e-11 * parts]
+        information[lost, lost] = 0
+    refuse_redundant(information, problem.names, " among those at risk at each event")
+    return np.sqrt(np.diag(information) / problem.deaths.sum())
+
+
+def attempt(problem: Problem, coefficients: Floats) -> Sweep | None:
+    """The sweep, unless the coefficients are too large for floating point."""
+    with np.errstate(all="ignore"), suppress(OverflowError):
+        sweep = Sweep(problem, coefficients)
+        if np.isfinite(sweep.log_likelihood + sweep.score.sum() + sweep.hazard.max()):
+            return sweep
+    return None
+
+
+def divide(matrix: Floats, right: Floats) -> Floats:
+    """matrix⁻¹ right, whatever the units of the coefficients. A flat direction gets zero."""
+    size = np.sqrt(np.abs(matrix.diagonal()))
+    size[size == 0] = 1
+    balanced, scaled = matrix / size / size[:, None], (right.T / size).T
+    try:
+        answer = np.linalg.solve(balanced, scaled)
+    except np.linalg.LinAlgError:
+        answer = np.linalg.lstsq(balanced, scaled)[0]
+    return (answer.T / size).T
+
+
+def _newton(sweep: Sweep, free: Bools, scale: Floats) -> Solution:
+    problem, at, none = sweep.problem, np.flatnonzero(free), np.zeros(len(free), dtype=bool)
+    flat = _FLAT * problem.deaths.sum()
+    previous, was_flat, sweeps, iterations = np.zeros(len(free)), False, 0, 0
+    while sweeps < _MOST_SWEEPS:
+        iterations += 1
+        here, step = sweep.coefficients, np.zeros(len(free))
+        if len(at):
+            step[at] = divide(sweep.jacobian[at[:, None], at], sweep.score[at])
+        size = np.abs(step) * scale
+        if size.max(initial=0) < _STEP_TOLERANCE:
+            return Solution(here + step, none, True, iterations, sweep, scale)
+        is_flat = abs(step @ sweep.score) < flat
+        if is_flat and was_flat:
+            # Near a finite root the steps shrink quadratically. Towards infinity they do not.
+            infinite = (size > 0.3 * previous) & (size > 1e-4)
+            return Solution(here, infinite, True, iterations, sweep, scale)
+        previous, was_flat = size, is_flat
+        step *= min(1, max(_LONGEST_STEP, np.abs(here * scale).max()) / size.max())
+        floor = _merit(sweep, at, scale)
+        del sweep  # two at once would double the memory
+        found, tries = _search(problem, here, step, floor, at, scale)
+        sweep, sweeps = found or Sweep(problem, here), sweeps + tries
+        if found is None:
+            break
+    here = sweep.coefficients
+    return Solution(here, free & (np.abs(here) * scale > _HUGE), False, iterations, sweep, scale)
+
+
+def _search(
+    problem: Problem, here: Floats, step: Floats, floor: float, at: np.ndarray, scale: Floats
+) -> tuple[Sweep | None, int]:
+    """Halve a step until it does no harm beyond rounding error."""
+    slack = 1e-13 * (abs(floor) + problem.deaths.sum()) * problem.has_likelihood
+    for halvings in range(_MOST_HALVINGS):
+        sweep = attempt(problem, here + step / 2**halvings)
+        if sweep is not None and _merit(sweep, at, scale) >= floor - slack:
+            return sweep, halvings + 1
+    return None, _MOST_HALVINGS
+
+
+def _merit(sweep: Sweep, at: np.ndarray, scale: Floats) -> float:
+    if sweep.problem.has_likelihood:
+        return sweep.log_likelihood
+    return -float(np.sum((sweep.score[at] / scale[at]) ** 2))

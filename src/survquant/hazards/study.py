@@ -1,0 +1,115 @@
+"""From a checked cohort to the problem that is solved and the labels that its result needs."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from survquant.arrays import Bools, Ints
+from survquant.data.cohort import Cohort, Sample
+from survquant.data.design import Design
+from survquant.errors import InputError, nearest
+from survquant.hazards.problem import Problem, build_problem
+from survquant.hazards.time_effects import TimeEffects, add_time_effects
+from survquant.hazards.variance import Units
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """What users call things.
+
+    Attributes:
+        index: The data's labels for the rows used.
+        time: The time as the formula writes it.
+        weights: The column of case weights.
+    """
+
+    design: Design
+    index: pd.Index
+    time: str
+    weights: str | None
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """A cohort, ready to be fitted. It holds no second copy of the design matrix.
+
+    Attributes:
+        subjects: Codes for `id`, or else `cluster`, for the sorted rows.
+        causes: With competing risks, 0 for each sorted row that is censored.
+    """
+
+    problem: Problem
+    units: Units
+    labels: Labels
+    sample: Sample
+    subjects: Ints | None
+    causes: Ints | None
+
+
+def arrange(
+    cohort: Cohort,
+    *,
+    efron: bool,
+    time_effects: TimeEffects | None,
+    weight_column: str | None,
+    clustered: bool,
+    cause: Hashable | None = None,
+) -> Study:
+    """Set up the Cox model of a cohort. With `cause`, only its events count."""
+    outcome, sample, event = cohort.outcome, cohort.sample, cohort.outcome.event
+    if cause is not None:
+        event, sample = _select_cause(cohort, cause)
+    problem = build_problem(
+        cohort.x,
+        outcome.time,
+        event,
+        entry=outcome.entry,
+        strata=None if cohort.strata is None else cohort.strata.codes,
+        offset=cohort.offset,
+        weights=cohort.weights,
+        replicated=not cohort.sampled,
+        efron=efron,
+        names=cohort.design.names,
+    )
+    order = problem.sets.order
+    subjects = cohort.clusters if cohort.subjects is None else cohort.subjects
+    return Study(
+        problem=add_time_effects(problem, cohort.design, time_effects),
+        units=_find_units(cohort, problem, clustered),
+        labels=Labels(cohort.design, cohort.index, outcome.label, weight_column),
+        sample=sample,
+        subjects=None if subjects is None else subjects[order],
+        causes=None if outcome.cause is None else outcome.cause[order],
+    )
+
+
+def _select_cause(cohort: Cohort, cause: Hashable) -> tuple[Bools, Sample]:
+    causes = cohort.outcome.causes
+    places = [
+        at for at, known in enumerate(causes, 1) if known == cause or str(known) == str(cause)
+    ]
+    if not places:
+        advice = nearest(cause, causes) if causes else "Every row is censored."
+        raise InputError(f"No event has the cause {cause!r}. {advice}")
+    event = np.asarray(cohort.outcome.cause == places[0])
+    counts = np.ones(len(event)) if cohort.sampled else cohort.case_weights()
+    others = counts[cohort.outcome.event & ~event].sum()
+    label = f"cause {causes[places[0] - 1]}; {round(others, 1):,.15g} of other causes"
+    return event, replace(cohort.sample, events=float(counts[event].sum()), event_label=label)
+
+
+def _find_units(cohort: Cohort, problem: Problem, clustered: bool) -> Units:
+    counts = None if cohort.sampled else problem.weights
+    if cohort.clusters is None:
+        return Units(None, counts, cohort.sampled)
+    codes = cohort.clusters[problem.sets.order]
+    if clustered:  # the copies of a row stay in its cluster
+        return Units(codes, None, dependent=True)
+    copies = None
+    if counts is not None:
+        copies = np.zeros(codes.max() + 1)
+        np.maximum.at(copies, codes, counts)
+    repeated = np.bincount(codes[problem.sets.events]).max() > 1
+    return Units(codes, copies, cohort.sampled or bool(repeated))

@@ -1,0 +1,258 @@
+"""The likelihood, score and information of any model of the family, at given coefficients.
+
+Two sums carry everything: over the rows of each risk set, and over the risk sets of each row. With
+the second, Σ_sets E[xx'] is X' diag(expected events) X, which is one matrix product.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from survquant.arrays import Floats
+from survquant.hazards.expansion import Trend, expand
+from survquant.hazards.problem import Problem, Profile, product
+from survquant.hazards.risk_sets import Spans
+from survquant.kernels.risk_sets import efron_sums
+
+# A row whose log risk is this far from the rest counts for all or nothing, and is held there.
+LOG_RISK_LIMIT = 250.0
+_BLOCK_CELLS = 1 << 15
+
+
+class Layer(NamedTuple):
+    """Rows whose weighted risk in a set is `risk` times the set's `factor`."""
+
+    spans: Spans
+    risk: Floats
+    factor: Profile
+
+
+class Efron(NamedTuple):
+    """What tied sets add. Their events see the means `Sweep.mean + e · gap`, where e averages 0.
+
+    Attributes:
+        share: The events' share ρ of the set's risk.
+        relief: The mean of f / (1 − fρ), where f is the fraction of the events already gone.
+        variance: The mean of e².
+        skew: The mean of e³.
+    """
+
+    share: Floats
+    relief: Floats
+    gap: Floats
+    variance: Floats
+    skew: Floats
+    log_left: Floats
+
+
+class Sweep:
+    """One pass over the risk sets.
+
+    Attributes:
+        log_risk: Each row's linear predictor less `shift`, at the middle of any time effects.
+        total: The weighted risk in each set.
+        mean: The mean of x in each set, as its events see it.
+        hazard: Each set's step in the cumulative hazard, for a log risk of zero.
+    """
+
+    def __init__(self, problem: Problem, coefficients: Floats) -> None:
+        self.problem, self.coefficients = problem, coefficients
+        self._predict()
+        self.total, self.mean = sum_over_rows(self.layers(), problem.x)
+        self.mean /= self.total[:, None]
+        self.hazard = problem.deaths / self.total
+        self.efron = self._correct_ties()
+
+    def _predict(self) -> None:
+        problem = self.problem
+        steady = np.zeros(problem.x.shape[1])
+        slopes = np.zeros((len(problem.shapes), len(steady)))
+        for effect, value in zip(problem.effects, self.coefficients, strict=True):
+            slopes[effect.shape, effect.column] += value
+        self.trends = []
+        for shape, slope in zip(problem.shapes, slopes, strict=True):
+            middle = 1.0 if shape is None else (shape.min() + shape.max()) / 2
+            steady += middle * slope
+            if shape is not None and slope.any():
+                self.trends.append(Trend(problem.x @ slope, shape - middle))
+        if not sum(trend.reach for trend in self.trends) < LOG_RISK_LIMIT:
+            raise OverflowError
+        log_risk = problem.x @ steady if steady.any() else np.zeros(len(problem.x))
+        if problem.offset is not None:
+            log_risk += problem.offset
+        self.shift, self.saturated = 0.0, False
+        if max(log_risk.max(), -log_risk.min()) > LOG_RISK_LIMIT:
+            self.shift = float(np.median(log_risk))
+            self.saturated = bool(np.abs(log_risk - self.shift).max() > LOG_RISK_LIMIT)
+            log_risk = np.clip(log_risk - self.shift, -LOG_RISK_LIMIT, LOG_RISK_LIMIT)
+        self.log_risk = log_risk
+        # What matters for an event is its risk at its own time.
+        own = problem.sets.spans.last
+        self._own_log_risk = sum((t.slopes * t.shape[own] for t in self.trends), log_risk)
+        self._own_risk = self._weighted(self._own_log_risk)
+
+    def _weighted(self, log_risk: Floats) -> Floats:
+        risk = np.exp(log_risk)
+        if self.problem.weights is not None:
+            risk *= self.problem.weights
+        return risk
+
+    def layers(self) -> Iterator[Layer]:
+        """The parts whose sum is every row's risk in every set."""
+        yield from self._layers(self.problem.sets.spans, self.log_risk, None)
+        yield from self.lingering_layers()
+
+    def lingering_layers(self) -> Iterator[Layer]:
+        if (part := self.problem.lingering) is not None:
+            yield from self._layers(part.spans, self.log_risk + part.log_weights, part.factor)
+
+    def _layers(self, spans: Spans, steady: Floats, factor: Profile) -> Iterator[Layer]:
+        for log_risk, set_part in expand(steady, factor, self.trends):
+            risk = self._own_risk if log_risk is self._own_log_risk else self._weighted(log_risk)
+            for band in spans.bands(log_risk):
+                yield Layer(band, risk, set_part)
+
+    def _correct_ties(self) -> Efron | None:
+        if (tied := self.problem.tied) is None:
+            return None
+        total = self.total[tied.sets]
+        dying, moment = tied.spans.sum_over_rows(self._own_risk, self.problem.x)
+        share, sums = np.minimum(dying / total, 1), np.empty((4, len(total)))
+        efron_sums(tied.counts, share, sums)
+        log_left, relief, squares, cubes = sums
+        gap = share[:, None] * self.mean[tied.sets] - moment / total[:, None]
+        self.mean[tied.sets] += relief[:, None] * gap
+        self.hazard[tied.sets] *= 1 + share * relief
+        skew = cubes - 3 * relief * squares + 2 * relief**3
+        return Efron(share, relief, gap, squares - relief**2, skew, log_left)
+
+    @cached_property
+    def log_likelihood(self) -> float:
+        """The log partial likelihood, weighted as the first term is."""
+        problem = self.problem
+        weights = problem.blocks[0].weights if problem.blocks else None
+        logs = np.log(self.total)
+        if problem.tied and self.efron:
+            logs[problem.tied.sets] += self.efron.log_left
+        events = problem.at_events(weights) * self._own_log_risk[problem.sets.events]
+        return float(events.sum() - (self.deaths(weights) * logs).sum())
+
+    @cached_property
+    def score(self) -> Floats:
+        score = self.problem.observed.copy()
+        for block in self.problem.blocks:
+            expected = self.deaths(product(block.shape, block.weights)) @ self.mean
+            score[block.at] -= expected[block.columns]
+        return score
+
+    @cached_property
+    def jacobian(self) -> Floats:
+        """Minus the derivative of the score: the information, if there is a likelihood."""
+        return self._assemble(twice=False)
+
+    @cached_property
+    def score_variance(self) -> Floats:
+        """The variance of the score under the model, which has every risk-set weight twice."""
+        weighted = any(block.weights is not None for block in self.problem.blocks)
+        return self._assemble(twice=True) if weighted else self.jacobian
+
+    def _assemble(self, *, twice: bool) -> Floats:
+        blocks, size = self.problem.blocks, len(self.coefficients)
+        pairs = [(left, right) for left in blocks for right in blocks]
+        profiles: dict[bytes, Profile] = {}
+        keys = []
+        for left, right in pairs:
+            profile = product(
+                left.shape, right.shape, left.weights, right.weights if twice else None
+            )
+            keys.append(b"" if profile is None or len(pairs) == 1 else profile.tobytes())
+            profiles[keys[-1]] = profile
+        sums = dict(zip(profiles, self.covariances(list(profiles.values())), strict=True))
+        matrix = np.empty((size, size))
+        for (left, right), key in zip(pairs, keys, strict=True):
+            matrix[left.at[:, None], right.at] = sums[key][left.columns[:, None], right.columns]
+        return matrix
+
+    def covariances(self, profiles: Sequence[Profile]) -> Iterator[Floats]:
+        """For each profile, the sum over the events of it times the covariance of x in the set."""
+        tied, expected = self.problem.tied, self.expected(profiles)
+        for profile, counts in zip(profiles, expected.T, strict=True):
+            deaths = self.deaths(profile)
+            covariance = cross_products(self.problem.x, counts) - cross_products(self.mean, deaths)
+            if tied and self.efron:
+                covariance -= cross_products(
+                    self.efron.gap, deaths[tied.sets] * self.efron.variance
+                )
+            yield covariance
+
+    def deaths(self, profile: Profile) -> Floats:
+        return self.problem.deaths if profile is None else self.problem.deaths * profile
+
+    def expected(self, profiles: Sequence[Profile]) -> Floats:
+        """Each row's weighted expected events, with a column for each profile that scales them."""
+        scales = np.ones((len(self.total), len(profiles)))
+        for at, profile in enumerate(profiles):
+            if profile is not None:
+                scales[:, at] = profile
+        sums = sum_over_sets(self.layers(), scales, self.hazard, len(self.log_risk))
+        if (tied := self.problem.tied) and self.efron:
+            relief = self.efron.relief * (self.problem.deaths / self.total)[tied.sets]
+            tied.spans.sum_over_sets(self._own_risk, -relief[:, None] * scales[tied.sets], sums)
+        return sums
+
+    def expected_means(self, profile: Profile) -> Floats:
+        """As `expected`, with every step of the hazard multiplied by its set's mean of x."""
+        hazard = self.hazard if profile is None else self.hazard * profile
+        if not (tied := self.problem.tied) or not (efron := self.efron):
+            return sum_over_sets(self.layers(), self.mean, hazard, len(self.log_risk))
+        sums = sum_over_sets(self.layers(), self.hazard_means(), hazard, len(self.log_risk))
+        relief = efron.relief[:, None] * self.mean[tied.sets] + efron.variance[:, None] * efron.gap
+        relief *= -(self.deaths(profile) / self.total)[tied.sets, None]
+        tied.spans.sum_over_sets(self._own_risk, relief, sums)
+        return sums
+
+    def hazard_means(self) -> Floats:
+        """Each set's mean of x, averaged over its tied events by their steps in the hazard."""
+        if not (tied := self.problem.tied) or not (efron := self.efron):
+            return self.mean
+        means = self.mean.copy()
+        lean = efron.share * efron.variance / (1 + efron.share * efron.relief)
+        means[tied.sets] += lean[:, None] * efron.gap
+        return means
+
+
+def sum_over_rows(layers: Iterable[Layer], x: Floats) -> tuple[Floats, Floats]:
+    """For each set, Σ risk and Σ risk · x."""
+    sums: tuple[Floats, Floats] | None = None
+    for spans, risk, factor in layers:
+        total, moment = spans.sum_over_rows(risk, x)
+        if factor is not None:
+            total *= factor
+            moment *= factor[:, None]
+        if sums is not None:
+            total += sums[0]
+            moment += sums[1]
+        sums = total, moment
+    assert sums is not None
+    return sums
+
+
+def sum_over_sets(layers: Iterable[Layer], values: Floats, hazard: Floats, rows: int) -> Floats:
+    """For each row, Σ risk · hazard · values over its sets."""
+    sums = np.zeros((rows, values.shape[1]))
+    for spans, risk, factor in layers:
+        steps = hazard if factor is None else hazard * factor
+        spans.sum_over_sets(risk, values * steps[:, None], sums)
+    return sums
+
+
+def cross_products(x: Floats, weights: Floats) -> Floats:
+    """X' diag(weights) X, in blocks that stay in the cache."""
+    width = x.shape[1]
+    step, products = max(_BLOCK_CELLS // max(width, 1), 256), np.zeros((width, width))
+    for start in range(0, len(x), step):
+        block = x[start : start + step]
+        products += (block * weights[start : start + step, None]).T @ block
+    return products

@@ -1,0 +1,242 @@
+"""Weighted Cox regression: average hazard ratios that do not assume proportional hazards."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from survquant.arrays import Bools
+from survquant.data.cohort import Needs, read_cohort
+from survquant.data.columns import Frame
+from survquant.errors import InputError, check_choice
+from survquant.hazards import weights
+from survquant.hazards.cox import CoxResult
+from survquant.hazards.diagnostics import Diagnostics
+from survquant.hazards.fitted import ratio_rows
+from survquant.hazards.forecasts import Forecasts
+from survquant.hazards.problem import Problem
+from survquant.hazards.significance import Estimates
+from survquant.hazards.solver import solve
+from survquant.hazards.study import Study, arrange
+from survquant.hazards.time_effects import TimeEffects
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+VARIANCES = ("robust", "lin-sasieni", "jackknife", "normalized")
+_NEEDS = Needs("weighted_cox", ("right", "entry"), "baseline", ("strata", "offset"))
+_NAMES = {"ahr": "AHR", "are": "ARE"}
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class WeightedCoxResult(Diagnostics, Forecasts):
+    """A fitted weighted Cox model. `weightings` are those that some term uses."""
+
+    weightings: tuple[str, ...]
+
+    ratio_name = "Average hazard ratio"
+
+    @property
+    def title(self) -> str:
+        names = " and ".join(map(_display_name, self.weightings))
+        return f"Weighted Cox regression ({names} weights)"
+
+    def concordance_probabilities(self, *, level: float = 0.95) -> pd.DataFrame:
+        """HR / (1 + HR): with AHR weights, the chance that one more unit means the earlier event.
+
+        Args:
+            level: The confidence level.
+        """
+        table = self.table(level=level).head(len(self.labels.design.names))
+        if self._problem.has_time_effects:
+            raise InputError("A model with time_effects has no single hazard ratio to convert.")
+        chances = {name: special.expit(table[name]) for name in ("estimate", "lower", "upper")}
+        error = table["std_error"] * chances["estimate"] * (1 - chances["estimate"])
+        return table.loc[:, "term":"p_value"].assign(**chances, std_error=error)
+
+    def ordinary_cox(self) -> CoxResult:
+        """The same model without the weights of the risk sets, as `cox` fits it."""
+        effects = tuple(effect._replace(weighting=0) for effect in self._problem.effects)
+        problem = replace(self._problem, effects=effects, set_weights=(None,), efron=True)
+        variance = "robust" if self.estimates.units.dependent else "model"
+        estimates = Estimates.of(solve(problem), variance, self.estimates.units)
+        return CoxResult(self.formula, self.sample, self.labels, estimates, variance)
+
+    def compare_with_cox(self, *, level: float = 0.95) -> pd.DataFrame:
+        """The tables of both models, with two rows for each coefficient and `model` in front.
+
+        Args:
+            level: The confidence level.
+        """
+        fits = {"Cox": self.ordinary_cox(), "Weighted Cox": self}
+        tables = {name: fit.table(level=level) for name, fit in fits.items()}
+        both = pd.concat(tables, names=["model"]).reset_index("model")
+        return both.sort_index(kind="stable").reset_index(drop=True)
+
+    def plot_comparison(self, *, level: float = 0.95) -> "Figure":
+        """A forest plot of the average hazard ratios beside Cox's.
+
+        Args:
+            level: The confidence level.
+        """
+        from survquant.plots.forest import plot_forest
+
+        return plot_forest(ratio_rows(self.compare_with_cox(level=level)), level=level)
+
+    def weights(self) -> pd.DataFrame:
+        """The normalised `weight` at each event `time`, for each `weighting`."""
+        times, sets = np.unique(self._problem.sets.times, return_index=True)
+        tables = [
+            pd.DataFrame({"weighting": name, "time": times, "weight": np.take(values, sets)})
+            for name, values in zip(self.weightings, self._problem.set_weights[1:], strict=True)
+            if values is not None
+        ]
+        return pd.concat(tables, ignore_index=True)
+
+    def plot_weights(self) -> "Figure":
+        """The weights against time, beside the equal weights of ordinary Cox regression."""
+        from survquant.plots.hazards import plot_weights
+
+        table = self.weights()
+        named = table.assign(weighting=table["weighting"].map(_display_name))
+        return plot_weights(named, xlabel=self.labels.time)
+
+
+def _display_name(weighting: str) -> str:
+    return _NAMES.get(weighting, weighting.title())
+
+
+def weighted_cox(
+    formula: str,
+    data: Frame,
+    *,
+    weighting: str | Mapping[str, str] = "ahr",
+    variance: str = "robust",
+    truncate: float | None = None,
+    time_effects: TimeEffects | None = None,
+    id: str | None = None,
+    cluster: str | None = None,
+    frequency_weights: str | None = None,
+    sampling_weights: str | None = None,
+) -> WeightedCoxResult:
+    """Fit a Cox model whose risk sets are weighted, with Breslow's ties.
+
+    Args:
+        formula: As for `cox`.
+        data: A pandas, Polars or Arrow table.
+        weighting: "ahr", "are", "prentice", "breslow" or "tarone-ware", or a dict from terms to
+            those, which leaves the other terms unweighted.
+        variance: "robust", "lin-sasieni", "jackknife" or "normalized".
+        truncate: Cap the weights at this quantile of them over the events, such as 0.95.
+        time_effects: As for `cox`. A time effect is weighted as its term is.
+        id: The column of subjects, if they may have several rows.
+        cluster: The column of groups of related rows.
+        frequency_weights: The column that says how many subjects a row stands for.
+        sampling_weights: The column of inverse probabilities of selection or treatment.
+    """
+    check_choice("variance", variance, VARIANCES)
+    if truncate is not None and not (isinstance(truncate, Real) and 0 < truncate <= 1):
+        raise InputError(f"truncate is a quantile above 0 and at most 1, not {truncate!r}.")
+    study = arrange(
+        read_cohort(
+            formula,
+            data,
+            _NEEDS,
+            frequency_weights=frequency_weights,
+            sampling_weights=sampling_weights,
+            id=id,
+            cluster=cluster,
+        ),
+        efron=False,
+        time_effects=time_effects,
+        weight_column=frequency_weights or sampling_weights,
+        clustered=cluster is not None,
+    )
+    if study.units.dependent and variance not in ("robust", "jackknife"):
+        raise InputError(
+            f"The {variance} variance does not allow for clusters, repeated events or sampling "
+            'weights. Use "robust" or "jackknife".'
+        )
+    by_column = _read_weighting(weighting, study)
+    used = tuple(dict.fromkeys(by_column.values()))
+    problem = _weigh(study, by_column, used, truncate, variance)
+    estimates = Estimates.of(solve(problem), variance, study.units)
+    return WeightedCoxResult(formula, study.sample, study.labels, estimates, variance, used)
+
+
+def _read_weighting(weighting: str | Mapping[str, str], study: Study) -> dict[int, str]:
+    design = study.labels.design
+    if isinstance(weighting, Mapping):
+        chosen = {at: name for term, name in weighting.items() for at in design.columns_of(term)}
+    else:
+        chosen = dict.fromkeys(range(len(design.names)), weighting)
+    if not chosen:
+        raise InputError("No term is weighted. Name one, or use cox.")
+    for name in chosen.values():
+        check_choice("weighting", name, weights.WEIGHTINGS)
+    return chosen
+
+
+def _weigh(
+    study: Study,
+    by_column: dict[int, str],
+    used: tuple[str, ...],
+    truncate: float | None,
+    variance: str,
+) -> Problem:
+    problem, sets = study.problem, study.problem.sets
+    follows = any(name in weights.NEED_CENSORING_CURVE for name in used)
+    if study.subjects is None and (follows or variance in ("robust", "jackknife")):
+        _refuse_unnamed_subjects(study)
+    final, event, set_weights = _final_rows(study), sets.is_event(), []
+    for name in used:
+        values = weights.risk_set_weights(
+            name,
+            sets.times,
+            sets.time,
+            event,
+            weights=problem.weights,
+            entry=sets.entry,
+            final=final,
+        )
+        if not values.all():
+            raise InputError(
+                f"Everyone at risk has the event before time {sets.times[values == 0].min():g}, so "
+                f"the {name} weights of all who enter later are zero. Start follow-up after that "
+                'time, or use weighting="are".'
+            )
+        if truncate is not None:
+            values = weights.truncate(values, problem.deaths, truncate)
+        set_weights.append(weights.normalise(values, problem.deaths))
+    places = {column: used.index(name) + 1 for column, name in by_column.items()}
+    effects = tuple(e._replace(weighting=places.get(e.column, 0)) for e in problem.effects)
+    return replace(problem, effects=effects, set_weights=(None, *set_weights))
+
+
+def _refuse_unnamed_subjects(study: Study) -> None:
+    sets = study.problem.sets
+    if sets.entry is not None and np.isin(sets.entry, sets.time).any():
+        raise InputError(
+            "Some rows start where others stop, so a subject may have several. The weights and "
+            "the variance depend on that: name the column of subjects with id=."
+        )
+
+
+def _final_rows(study: Study) -> Bools | None:
+    """Each subject's last row. A cluster is taken for a subject if its rows never overlap."""
+    sets, subjects = study.problem.sets, study.subjects
+    if sets.entry is None or subjects is None:
+        return None
+    order = np.lexsort((sets.time, subjects))
+    earlier, later = order[:-1], order[1:]
+    same = subjects[earlier] == subjects[later]
+    if (same & (sets.entry[later] < sets.time[earlier])).any():
+        _refuse_unnamed_subjects(study)
+        return None
+    final = np.ones(len(order), dtype=bool)
+    final[earlier[same]] = False
+    return final
