@@ -130,6 +130,14 @@ def test_every_feature_gets_a_status():
     assert late["status"].iloc[0] == "not reached"
 
 
+def test_mostly_missing_features_do_not_fill_the_top():
+    values = sq.simulate.features(100, 200).to_numpy().copy()
+    values[:100, 12:] = np.nan
+    found = screen(sq.simulate.cohort(100, 0).data, values, taus=0.3)
+    assert found.table().nlargest(1, "statistic")["n"].item() == 12
+    assert (found.top(100)["n"] == 100).all()
+
+
 def test_published_variant_ranks_without_p_values():
     data = sq.simulate.cohort(40, 0).data
     values = np.random.default_rng(0).random((3, 40))

@@ -82,7 +82,7 @@ def fit_features(
             answers[2, feature, column], answers[3, feature, column] = size, status
 
 
-@kernel
+@step_kernel
 def _weigh(
     present: Ints,
     time: Floats,
@@ -189,7 +189,7 @@ def _steepest_edge(
     return best, pulls[max(best, 0)]
 
 
-@kernel
+@step_kernel
 def _solve(work: Floats, size: int, tau: float, centre: float, nodes: Floats, levels: int) -> bool:
     """Pivot to the minimum. A residual of zero marks a node, and counts as above the fit."""
     y, weight, x, residual = work[0], work[1], work[2], work[3]
@@ -216,7 +216,7 @@ def _solve(work: Floats, size: int, tau: float, centre: float, nodes: Floats, le
     return False
 
 
-@kernel
+@step_kernel
 def _line_search(work: Floats, size: int, gain: float) -> tuple[float, int]:
     """The step at which the subjects crossed use up the gain, and the last of those subjects."""
     weight, rise, ratio, steps, costs = work[1], work[4], work[5], work[6], work[7]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -74,6 +75,24 @@ class _Markers:
     inputs: ScreenInputs
     names: Mapping[int, str]
 
+    def including(self, positions: Ints) -> "_Markers":
+        """These markers and some more, which are read from the features."""
+        new = [position for position in dict.fromkeys(positions) if position not in self.names]
+        if not new:
+            return self
+        labels, values = self.inputs.fetch(np.array(new))
+        data, names = self.inputs.data, dict(self.names)
+        taken = {*data, *self.inputs.cohort.design.names}
+        for position, label in zip(new, labels, strict=True):
+            names[position] = unused_name(label, taken)
+            taken.add(names[position])
+        columns = pd.DataFrame(values.T, columns=[names[position] for position in new])
+        data = pd.concat([data.reset_index(drop=True), columns], axis=1)
+        return _Markers(replace(self.inputs, data=data), names)
+
+    def values(self, markers: Ints) -> Floats:
+        return self.inputs.data[[self.names[marker] for marker in markers]].to_numpy(float).T
+
     def adjusted_for(self, markers: Sequence[int]) -> ScreenInputs:
         columns = [self.names[marker] for marker in markers]
         return replace(self.inputs, formula=with_terms(self.inputs.formula, columns))
@@ -106,8 +125,8 @@ class _Markers:
             method = replace(inputs, cohort=cohort).prepare()
         except InputError:
             return 1.0
-        values = inputs.data[self.names[marker]].to_numpy()[rows[cohort.rows]]
-        return float(np.fmin(method(values[None]).p_value[0, 0], 1.0))
+        values = self.values(np.array([marker]))[:, rows[cohort.rows]]
+        return float(np.fmin(method(values).p_value[0, 0], 1.0))
 
 
 def joint_model(
@@ -117,13 +136,9 @@ def joint_model(
     k = read_count("k", k, 1, MOST_MARKERS)
     count = read_count("splits", splits, 1, MOST_SPLITS)
     halves = draw_splits(inputs, count, read_count("seed", seed, 0, 2**63 - 1))
-    chosen = choose(inputs, halves, len(top), k).swapaxes(0, 1)
-    # A split that chose none of the top markers gives each of them 1, and needs no fit.
-    useful = [
-        picks[np.isin(picks, best).any(axis=1)]
-        for picks, best in zip(chosen, top.values(), strict=True)
-    ]
-    markers = _read_markers(inputs, np.concatenate([*top.values(), *map(np.ravel, useful)]))
+    markers = _Markers(inputs, {}).including(np.concatenate(list(top.values())))
+    chosen = choose(inputs, halves, list(map(markers.values, top.values())), k).swapaxes(0, 1)
+    markers = markers.including(chosen[chosen >= 0])
     tables, remarks = [], []
     for (tau, best), picks in zip(top.items(), chosen, strict=True):
         table, notes = _fit(markers, list(best), tau, seed)
@@ -144,16 +159,6 @@ def joint_model(
         _terms=pd.concat(tables, ignore_index=True),
         _remarks=tuple(remarks),
     )
-
-
-def _read_markers(inputs: ScreenInputs, positions: Ints) -> _Markers:
-    positions = np.array(list(dict.fromkeys(positions[positions >= 0])), dtype=np.int64)
-    labels, values = inputs.fetch(positions)
-    columns: dict[str, Floats] = {}
-    for label, row in zip(labels, values, strict=True):
-        columns[unused_name(label, [*columns, *inputs.data, *inputs.cohort.design.names])] = row
-    data = pd.concat([inputs.data.reset_index(drop=True), pd.DataFrame(columns)], axis=1)
-    return _Markers(replace(inputs, data=data), dict(zip(positions, columns, strict=True)))
 
 
 def _test_half(
@@ -200,7 +205,8 @@ def _model(inputs: ScreenInputs, tau: float | None, seed: int) -> Result:
 
     if tau is not None:
         return sq.quantile_regression(inputs.formula, inputs.data, taus=[tau], seed=seed)
+    options: dict[str, Any] = dict(inputs.weights)
     if inputs.method == "cox":
-        return sq.cox(inputs.formula, inputs.data, **inputs.weights)
-    weighting = inputs.options["weighting"]
-    return sq.weighted_cox(inputs.formula, inputs.data, weighting=weighting, **inputs.weights)
+        return sq.cox(inputs.formula, inputs.data, **options)
+    options["weighting"] = inputs.options["weighting"]
+    return sq.weighted_cox(inputs.formula, inputs.data, **options)

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from survquant.arrays import Floats, Ints
+from survquant.arrays import Bools, Floats, Ints
 from survquant.data.samples import as_text
 from survquant.errors import InputError
 from survquant.screening import adaptive
 from survquant.screening.inputs import ScreenInputs
 from survquant.screening.method import Method, Values, strongest
+from survquant.screening.ranks import merit
 
 _LEAST_SHARE = 0.05
 
@@ -51,6 +52,7 @@ class _Chooser:
     """Finds a chunk's best features for each split and column: two sort keys and a position."""
 
     splits: Sequence[Split]
+    wanted: Bools
     columns: int
     k: int
 
@@ -58,31 +60,43 @@ class _Chooser:
         best = np.full((3, len(self.splits), self.columns, self.k), np.nan)
         by_sample = np.ascontiguousarray(values.T)
         for at, split in enumerate(self.splits):
-            if split.method is None:
+            if split.method is None or not self.wanted[at]:
                 continue
             scores, ranking = split.method(by_sample[split.choosing].T), split.method.ranked_by
             for column in range(self.columns):
                 statistic, p_value = scores.statistic[:, column], scores.p_value[:, column]
                 if ranking == "statistic":
-                    statistic = statistic * scores.n[:, column]
+                    statistic = merit(statistic, scores.n[:, column], len(split.choosing))
                 rows = strongest(statistic, p_value, ranking, self.k)
                 first = -statistic[rows] if ranking == "statistic" else p_value[rows]
                 best[:, at, column, : len(rows)] = first, -statistic[rows], rows
         return best
 
 
-def choose(inputs: ScreenInputs, splits: Sequence[Split], columns: int, k: int) -> Ints:
-    """The positions of the best features, splits by columns by `k`, with -1 for none.
+def choose(inputs: ScreenInputs, splits: Sequence[Split], top: Sequence[Floats], k: int) -> Ints:
+    """The positions of the best features, splits by columns by `k`, from one pass for them all.
 
-    One pass over the features serves every split.
+    `top` holds the values of each column's reported markers. A split that chooses none of them
+    gives each a p-value of 1 whatever it does choose, so its screen stops as soon as `k` other
+    features lead. Its positions are then -1, as are those for which no feature is left.
     """
-    best, seen = np.empty((3, len(splits), columns, 0)), 0
-    for names, found in inputs.scan(_Chooser(splits, columns, k), "Splitting the sample"):
+    chooser = _Chooser(splits, np.ones(len(splits), dtype=bool), len(top), k)
+    bars = np.full((len(splits), len(top)), np.nan)
+    for column, values in enumerate(top):
+        if len(values):
+            bars[:, column] = chooser(values)[0, :, column, 0]
+    bars -= 1e-6 * np.abs(bars)  # so that rounding cannot put a marker ahead of itself
+    best, seen = np.empty((3, len(splits), len(top), 0)), 0
+    for names, found in inputs.scan(chooser, "Splitting the sample"):
         found[2] += seen
         seen += len(names)
         pooled = np.concatenate([best, found], axis=-1)
         best = np.take_along_axis(pooled, np.lexsort(pooled[::-1])[None, ..., :k], axis=-1)
-    return np.nan_to_num(best[2], nan=-1).astype(np.int64)
+        beaten = np.isnan(bars) | (best[0, ..., -1] < bars)
+        chooser.wanted[:] = ~beaten.all(axis=1)
+        if beaten.all():
+            break
+    return np.where(beaten[..., None] | np.isnan(best[2]), -1, best[2]).astype(np.int64)
 
 
 def aggregate(p_values: Floats) -> Floats:

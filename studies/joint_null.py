@@ -1,0 +1,56 @@
+"""Whether the joint model's p-values hold their level after selection, and what they can find.
+
+Run with `python -m studies.joint_null [COHORTS]`.
+"""
+
+import sys
+
+import numpy as np
+
+import survquant as sq
+
+SAMPLES = 153
+METHODS = {
+    "cox": ("x1 + x2", {}),
+    "weighted-cox": ("x1 + x2", {}),
+    "quantile-score": ("x1 + x2", {"taus": 0.3}),
+    "quantile-adaptive": ("1", {"taus": 0.3, "variant": "ranks"}),
+}
+
+
+def joint_table(method, seed, effect=0.0, features=500, splits=20):
+    """The three top markers' rows. The feature `planted` adds `effect` per SD to log time."""
+    data = sq.simulate.cohort(SAMPLES, 2, seed=seed).data
+    values = sq.simulate.features(SAMPLES, features, outliers=3 * (seed % 2), seed=seed)
+    planted = np.random.default_rng([seed, 5]).standard_normal(SAMPLES)
+    values.loc["planted"] = planted
+    death, end = data["true_time"] * np.exp(effect * planted), data["censoring_time"]
+    data = data.assign(id=values.columns, time=np.minimum(death, end), event=death <= end)
+    terms, options = METHODS[method]
+    formula = f"Surv(log(time), event) ~ {terms}"
+    screen = sq.screen(formula, data, values, id="id", method=method, **options)
+    table = screen.joint_model(3, splits=splits, seed=seed).table()
+    return table[table["marker"]].set_index("term")
+
+
+def false_findings(method, cohorts, **options):
+    """The shares of null cohorts with a marker at 5%: by splitting, and by the naive interval."""
+    tables = [joint_table(method, seed, **options) for seed in range(cohorts)]
+    split = [(table["p_value"] <= 0.05).any() for table in tables]
+    naive = [(table["naive_lower"] * table["naive_upper"] > 0).any() for table in tables]
+    return np.mean(split), np.mean(naive)
+
+
+def main(cohorts=60):
+    print(f"Share of {cohorts} null cohorts with a false finding at 5%, and power in 10 cohorts")
+    for method in METHODS:
+        split, naive = false_findings(method, cohorts)
+        found = [joint_table(method, seed, 0.6)["p_value"].get("planted", 1) for seed in range(10)]
+        power = np.mean(np.array(found) <= 0.05)
+        print(
+            f"{method:18} splitting {split:.3f}  naive {naive:.3f}  power {power:.1f}", flush=True
+        )
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

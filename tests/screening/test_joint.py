@@ -1,0 +1,151 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import survquant as sq
+from studies.joint_null import METHODS, false_findings, joint_table
+from survquant.screening.splits import aggregate, choose, draw_splits
+
+FORMULA = "Surv(time, event) ~ x1"
+
+
+@pytest.fixture
+def study():
+    """A cohort, and features of which the first, `HLA-A`, follows survival."""
+    data = sq.simulate.cohort(120, 1, whole_days=True).data
+    features = sq.simulate.features(120, 60).rename({"cg00000000": "HLA-A"})
+    features.iloc[0] += 0.15 * np.log(data["true_time"].to_numpy())
+    return data.assign(id=features.columns), features
+
+
+def screen(data, features, formula=FORMULA, **options):
+    return sq.screen(formula, data, features, id="id", **options)
+
+
+def with_markers(data, features, names):
+    formula = " + ".join([FORMULA, *(f"`{name}`" for name in names)])
+    return formula, data.join(features.loc[list(names)].T, on="id")
+
+
+def test_aggregation_by_hand():
+    p_values = np.ones((40, 3))
+    p_values[:1, 0], p_values[:4, 1], p_values[:, 2] = 1e-9, 0.001, 0.01
+    np.testing.assert_allclose(aggregate(p_values), [1, 0.0399573, 0.0399573], rtol=1e-5)
+
+
+@pytest.mark.parametrize("method", ["cox", "weighted-cox", "quantile-score"])
+def test_estimates_are_the_ordinary_models(study, method):
+    options = {"taus": [0.3]} if method == "quantile-score" else {}
+    found = screen(*study, method=method, **options)
+    table = found.joint_model(2, splits=5).table(level=0.9)
+    model = {"cox": sq.cox, "weighted-cox": sq.weighted_cox}.get(method, sq.quantile_regression)
+    fit = model(*with_markers(*study, found.top(2)["feature"]), **options).table(level=0.9)
+    assert list(table["term"]) == list(fit["term"])
+    np.testing.assert_allclose(
+        table[["estimate", "naive_lower", "naive_upper"]], fit[["estimate", "lower", "upper"]]
+    )
+    np.testing.assert_allclose(table["p_value"][:-2], fit["p_value"][:-2])
+    assert table[["std_error", "lower", "upper"]][-2:].isna().all(axis=None)
+    assert list(table["selected"].notna()) == list(table["marker"])
+
+
+def test_p_value_is_that_of_separate_screens_and_fits(study):
+    data, features = study
+    found, p_values, picks = screen(data, features), [], []
+    for split in draw_splits(found.inputs, 4, 7):
+        assert sorted([*split.choosing, *split.testing]) == list(range(120))
+        names = list(screen(data.iloc[split.choosing], features).top(2)["feature"])
+        full, reduced = (
+            sq.cox(*with_markers(data.iloc[split.testing], features, some)).log_likelihood
+            for some in (names, set(names) - {"HLA-A"})
+        )
+        p_values.append([2 * stats.chi2.sf(2 * (full - reduced), 1)])
+        picks.append(names)
+    table = found.joint_model(2, splits=4, seed=7).table().set_index("term")[1:]
+    assert table.loc["HLA-A", "p_value"] == pytest.approx(aggregate(np.array(p_values))[0], 1e-4)
+    assert list(table["selected"]) == [np.mean([n in one for one in picks]) for n in table.index]
+
+
+@pytest.mark.parametrize("method", ["quantile-score", "quantile-adaptive"])
+def test_one_pass_chooses_across_chunks(study, method):
+    data = study[0]
+    features, options = sq.simulate.features(120, 12_000), {"method": method, "taus": [0.2, 0.4]}
+    formula = "Surv(time, event) ~ 1"
+    inputs = screen(data, features, formula, **options).inputs
+    splits = draw_splits(inputs, 2, 0)
+    top = screen(data.iloc[splits[0].choosing], features, formula, **options).top(4)["feature"]
+    fourth = [features.loc[[top[at]]].to_numpy() for at in (3, 7)]
+    chosen = choose(inputs, splits, fourth, 4)
+    assert list(features.index[chosen[0].ravel()]) == list(top[:8])
+    assert (chosen[1] == -1).all()
+
+
+def test_each_tau_has_its_own_markers_and_reasons(study):
+    data, features = study
+    data = data.assign(event=data["event"] * (data["time"] < 900))
+    found = screen(data, features, method="quantile-score", taus=[0.2, 0.4, 0.95])
+    model = pickle.loads(pickle.dumps(found.joint_model(2, splits=3)))
+    table, top = model.table(), found.top(2).dropna(subset="tau")
+    assert list(table["term"][table["marker"]]) == list(top["feature"])
+    assert table["estimate"][table["tau"] == 0.95].isna().all()
+    assert table["note"][table["tau"] == 0.95].str.contains("not reached").all()
+    assert "3 random splits" in repr(model)
+
+
+def test_row_order_and_files_do_not_matter(study, tmp_path):
+    data, features = study
+    features.iloc[:, ::-1].to_parquet(tmp_path / "features.parquet")
+    first = screen(data, features).joint_model(3, splits=6)
+    second = screen(data.sample(120, random_state=0), tmp_path / "features.parquet")
+    pd.testing.assert_frame_equal(first.table(), second.joint_model(3, splits=6).table())
+
+
+def test_repeated_gapped_and_awkwardly_named_markers(study):
+    data, features = study
+    features.iloc[0, :5] = np.nan
+    features.iloc[1] = features.iloc[0]
+    features = features.rename({"HLA-A": "time", "cg00000001": "a`b"})
+    model = screen(data, features).joint_model(3, splits=6)
+    table = model.table().set_index("term")
+    assert table.loc["time'", "p_value"] < 0.05
+    assert np.isnan(table.loc["a'b", "estimate"])
+    assert "left out" in table.loc["a'b", "note"]
+    assert any("5 rows dropped" in note for note in model.notes())
+
+
+def test_halves_that_cannot_be_screened_choose_nothing(study):
+    data, features = study
+    model = screen(data.assign(x1=1 * (data.index == 3)), features).joint_model(1, splits=8)
+    assert any("could not be screened" in note for note in model.notes())
+    assert model.table()["selected"].iloc[-1] < 1
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_tiny_cohorts_give_no_finding(study, method):
+    data, features = study
+    found = screen(data[:6], features, "Surv(time, event) ~ 1", method=method)
+    table = found.joint_model(8, splits=3).table()
+    assert (table["p_value"][table["marker"]] == 1).all()
+
+
+def test_limits(study):
+    with pytest.raises(sq.InputError, match="k must be"):
+        screen(*study).joint_model(51)
+    with pytest.raises(sq.InputError, match="splits must be"):
+        screen(*study).joint_model(splits=0)
+
+
+@pytest.mark.parametrize("method", ["cox", "quantile-score"])
+def test_holds_its_level_where_naive_intervals_do_not(method):
+    split, naive = false_findings(method, 8, splits=10)
+    assert split <= 0.05 < naive
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_finds_a_strong_marker(method):
+    planted = joint_table(method, 0, effect=1.0, splits=10).loc["planted"]
+    assert planted["p_value"] < 0.01
+    assert planted["selected"] > 0.7
