@@ -52,6 +52,11 @@ def prepare(
             weights=cohort.weights,
             entry=outcome.entry,
         )
+    if not (weights > 0).all():
+        raise InputError(
+            f"No one is left at risk before time {time[sets.dying][weights <= 0].min():g}, so later "
+            f'events have no {weighting!r} weight. Start follow-up later, or use weighting="are".'
+        )
     method = HazardScreen(
         sets=sets,
         curves=PooledCurves.of(cohort, sets),

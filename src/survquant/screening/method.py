@@ -46,7 +46,7 @@ _MEANINGS = {
     Status.CONSTANT: "the feature does not vary among the samples that count",
     Status.MISSING: "too few samples have a value",
     Status.NOT_FINITE: "the feature holds an infinite value",
-    Status.NO_EVENTS: "no sample with a value has an event",
+    Status.NO_EVENTS: "the samples with a value have no event that can be used",
     Status.COLLINEAR: "the covariates leave nothing for the feature to explain",
     Status.INFINITE: "the feature separates the events, so only its p-value can be trusted",
     Status.NOT_CONVERGED: "the solver found no solution",

@@ -117,6 +117,8 @@ class PooledCurves:
             "breslow": lambda: at_risk,
             "tarone-ware": lambda: np.sqrt(np.maximum(at_risk, 0)),
         }[weighting]() * (at_risk > 0)
+        # Late entrants who follow a curve's fall to zero would be ignored, so no event counts.
+        weights[:, ((weights == 0) & (at_risk > 0)).any(axis=0)] = 0
         return weights / np.maximum(weights.mean(axis=0), np.finfo(float).tiny)
 
     def before_groups(self, present: Bools) -> tuple[Floats, Floats, Floats]:
@@ -146,5 +148,6 @@ def _tail_sums(values: Floats, starts: Ints) -> Floats:
 def _limit_before(events: Floats, at_risk: Floats) -> Floats:
     curve = np.ones_like(events)
     hazard = np.divide(events, at_risk, out=np.zeros_like(events), where=at_risk > 0)
+    hazard[hazard > 1 - 1e-12] = 1  # sums of fractional weights are not exact
     np.cumprod(1 - hazard[:-1], axis=0, out=curve[1:])
     return curve

@@ -119,7 +119,7 @@ def _fit(
             by_lane(fits.beta)[term, at] = by_lane(block.beta)[term] + by_lane(block.step)[term]
         if robust:
             by_lane(fits.robust_variance)[at] = find_influence(sets, block)
-            for row in range(len(fits.influence)):
+            for row in range(min(len(fits.influence), sets.joining[-1])):
                 by_lane(fits.influence)[row, at] = by_lane(block.influence)[row]
 
 

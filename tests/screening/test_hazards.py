@@ -1,0 +1,309 @@
+"""Each row of a Cox or weighted Cox screen is the single model's fit."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+import survquant as sq
+from studies.screen_null import KINDS, excess
+
+NUMBERS = ["estimate", "std_error", "statistic", "p_value"]
+MODELS = {
+    "plain": ("Surv(time, event) ~ 1", {}),
+    "adjusted": ("Surv(time, event) ~ x1 + x2 + offset(shift)", {}),
+    "strata and entry": ("Surv(entry, time, event) ~ x2 + strata(site)", {}),
+    "frequency weights": ("Surv(entry, time, event) ~ x1", {"frequency_weights": "count"}),
+    "fractional frequencies": ("Surv(time, event) ~ 1", {"frequency_weights": "weight"}),
+    "sampling weights": (
+        "Surv(entry, time, event) ~ x1 + strata(site)",
+        {"sampling_weights": "weight"},
+    ),
+}
+
+
+def study(n=90, count=4, seed=0, missing=0.1):
+    """Tied times, and features of which all but the first have missing values."""
+    random = np.random.default_rng(seed)
+    features = sq.simulate.features(n, count, seed=seed)
+    features.iloc[1:] = features.iloc[1:].mask(random.random((count - 1, n)) < missing)
+    data = sq.simulate.cohort(n, 2, seed=seed).data
+    time = np.ceil(data["time"] / 60)
+    return data.assign(
+        id=features.columns,
+        time=time,
+        entry=np.floor(time * random.random(n) * (random.random(n) < 0.5)),
+        site=random.integers(0, 3, n),
+        shift=random.normal(0, 0.3, n),
+        count=random.integers(1, 4, n),
+        weight=random.uniform(0.3, 3, n),
+    ), features
+
+
+def table_of(formula, data, features, **options):
+    return sq.screen(formula, data, features, id="id", **options).table()
+
+
+def single_fits(model, formula, data, features, **options):
+    for values in features.to_numpy():
+        rows = data.assign(marker=values).dropna(subset="marker")
+        yield model(f"{formula} + marker", rows, id="id", **options), rows
+
+
+def assert_rows_equal_fits(method, formula, data, features, **options):
+    model = sq.cox if method == "cox" else sq.weighted_cox
+    table = table_of(formula, data, features, method=method, **options)
+    fits = single_fits(model, formula, data, features, **options)
+    for row, (fit, _) in zip(table.itertuples(), fits, strict=True):
+        expected = fit.table().set_index("term").loc["marker"]
+        assert row.status == "ok"
+        assert row.estimate == pytest.approx(expected["estimate"], rel=1e-7, abs=1e-8)
+        assert row.std_error == pytest.approx(expected["std_error"], rel=1e-5)
+        assert row.n == round(fit.sample.subjects)
+        kind = "score" if "sampling_weights" in options else "likelihood-ratio"
+        test = fit.term_tests(kind).set_index("term").loc["marker"]
+        assert row.statistic == pytest.approx(test["statistic"], rel=1e-4, abs=1e-7)
+        assert row.p_value == pytest.approx(test["p_value"], rel=1e-4)
+
+
+@pytest.mark.parametrize("method", ["cox", "weighted-cox"])
+@pytest.mark.parametrize("model", MODELS)
+def test_rows_equal_the_single_fits(method, model):
+    formula, options = MODELS[model]
+    assert_rows_equal_fits(method, formula, *study(), **options)
+
+
+@pytest.mark.parametrize("weighting", ["are", "prentice", "breslow", "tarone-ware"])
+def test_weights_are_those_of_each_features_own_samples(weighting):
+    formula = "Surv(entry, time, event) ~ x1 + strata(site)"
+    assert_rows_equal_fits("weighted-cox", formula, *study(missing=0.3), weighting=weighting)
+
+
+@settings(max_examples=20, deadline=None, derandomize=True, database=None)
+@given(st.integers(0, 10**6), st.integers(50, 200), st.sampled_from(list(MODELS)), st.booleans())
+def test_random_cohorts_equal_the_single_fits(seed, n, model, weighted):
+    formula, options = MODELS[model]
+    method = "weighted-cox" if weighted else "cox"
+    data, features = study(n, 2, seed)
+    data["entry"] = np.minimum(data["entry"], data["time"].median() // 2)  # no empty risk sets
+    assert_rows_equal_fits(method, formula, data, features, **options)
+
+
+def test_weights_that_vanish_before_late_entry_are_not_passed_over():
+    data = pd.DataFrame({"id": list("abcdef"), "entry": [0, 0, 0, 4, 4, 4], "event": 1})
+    data["time"] = [1, 2, 6, 5, 7, 8]
+    features = pd.DataFrame({"whole": [1, 0, 3, 2, 3, 0], "gap": [1, 0, None, 2, 3, 0]}, data["id"])
+    formula = "Surv(entry, time, event) ~ 1"
+    table = table_of(formula, data, features, method="weighted-cox")
+    assert table["status"].tolist() == ["ok", "no events"]
+    with pytest.raises(sq.InputError, match="before time 5"):
+        table_of(formula, data.drop(index=2), features, method="weighted-cox")
+
+
+def test_values_from_r():
+    # R survival 3.8: coxph(Surv(1:8, c(1, 1, 0, 1, 1, 0, 1, 1)) ~ x)
+    data = pd.DataFrame(
+        {"id": list("abcdefgh"), "time": range(1, 9), "event": [1, 1, 0, 1, 1, 0, 1, 1]}
+    )
+    features = pd.DataFrame({"x": [1, 0, 1, 1, 0, 0, 1, 0]}, index=data["id"])
+    row = table_of("Surv(time, event) ~ 1", data, features).iloc[0]
+    assert_allclose([row["estimate"], row["std_error"]], [0.77516, 0.93139], atol=1e-5)
+
+
+def test_every_awkward_feature_has_its_status():
+    data, features = study(missing=0)
+    ordinary, died = features.iloc[0].to_numpy(), data["event"].to_numpy() == 1
+    first = np.arange(len(data)) == 0
+    awkward = {
+        "ok": ordinary,
+        "constant": np.where(first, 0.1 + 0.2, 0.3),
+        "missing": np.nan * ordinary,
+        "not finite": np.where(first, np.inf, ordinary),
+        "no events": np.where(died, np.nan, ordinary),
+        "collinear": 3 * data["x2"].to_numpy() + 1,
+        "infinite": 1.0 * ~died,
+    }
+    frame = pd.DataFrame(awkward, index=data["id"])
+    for options in ({"ph_test": True}, {"method": "weighted-cox", "compare": True, "per": "iqr"}):
+        table = table_of("Surv(time, event) ~ x2", data, frame, **options)
+        assert table["status"].tolist() == list(awkward)
+        assert table.iloc[0].notna().all()
+        assert table[[*NUMBERS, "q_value"]].iloc[1:-1].isna().all(axis=None)
+        assert table["estimate"].iloc[-1] == -np.inf
+        assert np.isnan(table["std_error"].iloc[-1])
+        assert table["p_value"].iloc[-1] < 1e-6
+
+
+def test_a_separating_feature_has_the_likelihood_ratio_of_its_limit():
+    data = pd.DataFrame({"id": list("abcdef"), "time": range(1, 7), "event": 1})
+    features = pd.DataFrame(
+        {"step": [1, 1, 1, 0, 0, 0], "slope": -data["time"].to_numpy()}, data["id"]
+    )
+    table = table_of("Surv(time, event) ~ 1", data, features)
+    assert table["estimate"].tolist() == [np.inf, np.inf]
+    assert_allclose(table["statistic"], 2 * np.log([720 / 36, 720]), atol=1e-5)
+
+
+def test_a_feature_that_orders_many_deaths_is_infinite():
+    data = sq.simulate.cohort(300).data.assign(id=[f"s{at}" for at in range(300)])
+    features = pd.DataFrame(
+        {"late": data["time"].to_numpy(), "early": -data["time"].rank().to_numpy()}, data["id"]
+    )
+    table = table_of("Surv(time, event) ~ 1", data, features)
+    assert table["estimate"].tolist() == [-np.inf, np.inf]
+    assert (table["p_value"] < 1e-100).all()
+
+
+def test_an_outlier_beyond_floating_point_is_not_called_infinite():
+    data, features = study(count=1)
+    first = data[data["event"] == 1]["time"].idxmin()
+    data.loc[first, "time"] = 0.5
+    features -= 0.05 * np.log(data["time"].to_numpy())
+    rows = []
+    for outlier in (300, 1e6):
+        features.iloc[0, first] = outlier
+        rows.append(table_of("Surv(time, event) ~ 1", data, features).iloc[0])
+    assert [row["status"] for row in rows] == ["ok", "not converged"]
+    assert np.isnan(rows[1]["estimate"])
+    assert rows[0]["p_value"] < rows[1]["p_value"] < 0.01
+
+
+def test_an_outlier_that_enters_late_does_not_spoil_the_sums():
+    data, features = study(count=2, missing=0)
+    data["time"] += np.linspace(0, 0.5, len(data))
+    outlier = data[data["event"] == 1]["time"].sort_values().index[20]
+    data.loc[outlier, "entry"] = data.loc[outlier, "time"] - 1e-3
+    features -= 0.05 * np.log(data["time"].to_numpy())
+    features.iloc[:, outlier] = 40
+    assert_rows_equal_fits("cox", "Surv(entry, time, event) ~ 1", data, features)
+
+
+def test_a_covariate_that_is_infinite_or_vanishes_leaves_the_feature_estimable():
+    data, features = study(count=2, missing=0)
+    data["rare"] = 0
+    data.loc[data.index[data["event"] == 0][-4:], "rare"] = 1
+    features.iloc[1, data["rare"] == 1] = np.nan
+    common = data[data["rare"] == 0]
+    table = table_of("Surv(time, event) ~ rare", data, features)
+    assert_allclose(
+        table[NUMBERS], table_of("Surv(time, event) ~ 1", common, features)[NUMBERS], 1e-5
+    )
+
+
+@pytest.mark.parametrize("method", ["cox", "weighted-cox"])
+def test_order_units_and_neighbours_change_nothing(method):
+    data, features = study(count=70)
+    formula = "Surv(entry, time, event) ~ x2 + strata(site)"
+    table = table_of(formula, data, features, method=method, per="sd")[NUMBERS]
+    shuffled = data.sample(frac=1, random_state=0).eval("x2 = x2 * 1e-9")
+    for scale in (1e-200, 1e200):
+        moved = (features.iloc[::-3] + 5) * scale
+        again = table_of(formula, shuffled, moved, method=method, per="sd")[NUMBERS]
+        assert_allclose(again, table.iloc[::-3], rtol=1e-5, atol=1e-9)
+
+
+@pytest.mark.parametrize("per", ["sd", "iqr"])
+def test_effects_per_spread(per):
+    data, features = study()
+    spread = (
+        features.std(axis=1) if per == "sd" else features.T.quantile([0.25, 0.75]).diff().iloc[1]
+    )
+    plain, scaled = (
+        table_of("Surv(time, event) ~ x1", data, features, per=p) for p in ("unit", per)
+    )
+    assert_allclose(scaled[NUMBERS[:2]], plain[NUMBERS[:2]].mul(spread.to_numpy(), axis=0))
+    assert_allclose(scaled["p_value"], plain["p_value"])
+
+
+def test_equal_quartiles_leave_the_test_without_an_estimate():
+    data, _ = study()
+    features = pd.DataFrame({"rare": 1.0 * (np.arange(len(data)) < 9)}, index=data["id"])
+    row = table_of("Surv(time, event) ~ 1", data, features, per="iqr").iloc[0]
+    assert (row["status"], np.isnan(row["estimate"]), row["p_value"] > 0) == (
+        "no spread",
+        True,
+        True,
+    )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"per": "sd", "ph_test": True}, {"per": "iqr", "method": "weighted-cox", "compare": True}],
+)
+def test_frequency_weights_equal_repeated_rows(options):
+    data, features = study()
+    rows = np.repeat(data.index, data["count"])
+    ids = [f"copy{at}" for at in range(len(rows))]
+    copies = data.loc[rows].assign(id=ids), features.iloc[:, rows].set_axis(ids, axis=1)
+    weighted = table_of(
+        "Surv(time, event) ~ x1", data, features, frequency_weights="count", **options
+    )
+    repeated = table_of("Surv(time, event) ~ x1", *copies, **options)
+    pd.testing.assert_frame_equal(weighted, repeated, rtol=1e-5)
+
+
+def test_weights_that_do_not_apply_are_refused():
+    data, features = study()
+    with pytest.raises(sq.InputError, match="no ph_test"):
+        table_of("Surv(time, event) ~ 1", data, features, sampling_weights="count", ph_test=True)
+    with pytest.raises(sq.InputError, match="sampling_weights"):
+        table_of(
+            "Surv(time, event) ~ 1", data.assign(count=1e9), features, frequency_weights="count"
+        )
+
+
+@pytest.mark.parametrize("model", list(MODELS)[:-1])
+def test_ph_test_equals_the_single_models(model):
+    (formula, options), (data, features) = MODELS[model], study()
+    fits = single_fits(sq.cox, formula, data, features, **options)
+    expected = [fit.ph_test().set_index("term").loc["marker", "p_value"] for fit, _ in fits]
+    assert_allclose(
+        table_of(formula, data, features, ph_test=True, **options)["ph_p_value"], expected, 1e-5
+    )
+
+
+def test_comparison_with_cox_equals_the_single_models():
+    formula, (data, features) = "Surv(entry, time, event) ~ x1 + strata(site)", study()
+    table = table_of(formula, data, features, method="weighted-cox", compare=True)
+    assert_allclose(table["cox_estimate"], table_of(formula, data, features)["estimate"])
+    for model, column in ((sq.weighted_cox, "dfbeta_slope"), (sq.cox, "cox_dfbeta_slope")):
+        slopes = [
+            np.polyfit(rows["time"], np.abs(np.asarray(fit.residuals("dfbeta"))[:, -1]), 1)[0]
+            for fit, rows in single_fits(model, formula, data, features)
+        ]
+        assert_allclose(table[column], slopes, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("n", "outliers"), [(2000, 0), (400, 3)])
+def test_sampling_weights_hold_the_level_in_a_case_cohort_study(n, outliers):
+    features = sq.simulate.features(n, 2000, outliers=outliers)
+    data = sq.simulate.cohort(n, censoring=0.75).data.assign(id=features.columns)
+    sampled = data[(data["event"] == 1) | (data.index % 4 == 0)].eval("weight = 4 - 3 * event")
+    table = table_of("Surv(time, event) ~ 1", sampled, features, sampling_weights="weight")
+    assert 0.02 < (table["p_value"] < 0.05).mean() < 0.075
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_null_features_hold_the_level(kind):
+    ratios = excess(kind, ("cox", "weighted-cox"), 10_000, seed=0, level=0.01)
+    assert 0.5 < ratios["cox"] < 2
+    assert 0.5 < ratios["weighted-cox"] < 2.5
+
+
+@pytest.mark.parametrize("method", ["cox", "weighted-cox"])
+def test_degenerate_cohorts(method):
+    data, features = study(count=2, missing=0)
+
+    def statuses(rows, formula="Surv(time, event) ~ 1"):
+        return set(table_of(formula, rows, features, method=method)["status"])
+
+    assert statuses(data.head(1).assign(event=1)) == {"missing"}
+    assert statuses(data.assign(time=0)) == {"ok"}
+    assert statuses(data.assign(event=data.index == data["time"].idxmin())) == {"ok"}
+    assert statuses(data, "Surv(time, event) ~ strata(id)") == {"constant"}
+    few = data.head(6).assign(event=[1, 0, 0, 0, 0, 0], time=range(1, 7))
+    assert "ok" not in statuses(few, "Surv(time, event) ~ x2 + shift + weight + true_time")
+    with pytest.raises(sq.InputError, match="has an event"):
+        statuses(data.assign(event=0))
