@@ -54,8 +54,9 @@ def prepare(
         )
     if not (weights > 0).all():
         raise InputError(
-            f"No one is left at risk before time {time[sets.dying][weights <= 0].min():g}, so later "
-            f'events have no {weighting!r} weight. Start follow-up later, or use weighting="are".'
+            f"No one is left at risk before time {time[sets.dying][weights <= 0].min():g}, so "
+            f"later events have no {weighting!r} weight. Start follow-up after that time, or use "
+            'weighting="are".'
         )
     method = HazardScreen(
         sets=sets,
