@@ -101,7 +101,7 @@ def _ratio_axis(axes: Axes) -> None:
     axes.set_yscale("log")
     low, high = axes.get_ylim()
     wide = LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,))
-    axes.yaxis.set_major_locator(wide if high > 6 * low else MaxNLocator(6))
+    axes.yaxis.set_major_locator(wide if high > 6 * low else MaxNLocator(6, steps=[1, 2, 5, 10]))
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.6g}"))
     axes.yaxis.set_minor_formatter(NullFormatter())
 

@@ -44,16 +44,18 @@ def values_of(model: QuantileModel, name: str) -> tuple[Hashable, ...]:
     return values
 
 
-def read_settings(design: Design, at: Frame) -> pd.DataFrame:
+def read_settings(design: Design, at: Frame, most: int = 10_000) -> pd.DataFrame:
     """One row for each scenario. A dict stands for every combination of its values."""
     if isinstance(at, Mapping):
         settings = pd.DataFrame(index=range(1))
         for name, values in at.items():
             choices = pd.Series([values] if np.ndim(values) == 0 else list(values))
-            settings = settings.merge(pd.DataFrame({name: choices}), how="cross")
+            settings = settings.merge(pd.DataFrame({name: choices}), how="cross").head(most + 1)
     else:
         settings = as_frame(at).reset_index(drop=True)
     check_covariates(design, settings.columns)
+    if len(settings) > most:
+        raise InputError(f"Ask for at most {most:,} combinations of covariates.")
     if not len(settings):
         raise InputError("Give at least one value for each covariate that you set.")
     for name in settings:

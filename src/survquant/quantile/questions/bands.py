@@ -1,0 +1,101 @@
+"""The taus at which to resample a model for the bands of whole curves, and those replicates."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from survquant.arrays import Bools, Floats
+from survquant.quantile.coefficients import Coefficients
+from survquant.quantile.estimator import Mirrored
+from survquant.quantile.exact import ExactProcess
+from survquant.quantile.fit import QuantileFit
+from survquant.quantile.grids import GridProcess
+from survquant.quantile.model import QuantileModel
+from survquant.quantile.questions.planes import Planes, even_taus
+
+_FEW_TAUS = 32
+_HEAVILY_TIED = 300
+_PROBES = 200
+_MANY_EVENTS = 1_000
+_REPLICATES_IF_LARGE = 200
+
+
+def choose_taus(model: QuantileModel, planes: Planes, times: int) -> Floats:
+    """Taus over all that is determined for anybody, and as far again as a replicate may go."""
+    cohort, rough = model.cohort, planes.on(even_taus(0, 1, _PROBES + 1))
+    x = cohort.x[np.argsort(row_keys(cohort.x))[:: max(len(cohort.x) // 2_000, 1)]]
+    reached = np.flatnonzero(~np.isnan(rough.coefficients.combine(x)).all(axis=1))
+    span = rough.edges[[reached[0], reached[-1] + 1]] if len(reached) else np.array([0, 1])
+    units = cohort.sample.subjects if cohort.clusters is None else cohort.clusters.max() + 1
+    margin = 1.5 * np.sqrt(x.shape[1] / units) + (0 if planes.rests else 0.05)
+    angles = np.arcsin(np.sqrt(span)) + np.array([-margin, margin])
+    low, high = np.sin(angles.clip(0, np.pi / 2)) ** 2
+    taus = even_taus(low, high, 2 * _grid_size(model, high - low, times) + 1)[1::2]
+    if planes.rests:
+        return taus
+    # The curves are joined through these taus, so they go right up to the limits.
+    limits = np.array(model.estimator.reach()) + np.array([1e-6, -1e-6])
+    return np.union1d(taus, limits[(limits > taus[1]) & (limits < taus[-2])])
+
+
+def row_keys(x: Floats) -> Floats:
+    """A number for each row, which only equal rows share."""
+    return np.einsum("ik,k->i", x, np.sin(np.arange(1, x.shape[1] + 1)))
+
+
+def _process(model: QuantileModel) -> ExactProcess | None:
+    """The process behind a method that passes through every tau on its way to the last."""
+    estimator = model.estimator.inner if isinstance(model.estimator, Mirrored) else model.estimator
+    process = estimator.exact if isinstance(estimator, GridProcess) else estimator
+    return process if isinstance(process, ExactProcess) else None
+
+
+def _is_large(model: QuantileModel, span: float) -> bool:
+    if process := _process(model):
+        return process.is_coarse(np.array([span]), model.resampling)
+    return model.resampling.kind != "full" and model.cohort.sample.events > _MANY_EVENTS
+
+
+def _grid_size(model: QuantileModel, span: float, times: int) -> int:
+    """Many taus where they cost nothing. Tied times need cells narrower than a standard error."""
+    if not _process(model) or _is_large(model, span):
+        return _FEW_TAUS
+    most = 20_000 // model.cohort.x.shape[1] if times < _HEAVILY_TIED else 100
+    return int(np.clip(6 * np.sqrt(model.cohort.sample.subjects), 64, np.clip(most, 64, 1_500)))
+
+
+def resample(
+    model: QuantileModel, taus: Floats
+) -> tuple[Coefficients, Coefficients, tuple[float, float]]:
+    """The planes at these taus, their replicates, and the span of taus that was refitted.
+
+    The last few events of a large cohort take most of the time to refit and hardly matter to
+    its curves. Among them, each replicate keeps its distance from the fitted planes.
+    """
+    settings = model.resampling
+    if not settings.replicates or not _is_large(model, taus[-1] - taus[0]):
+        solution = QuantileFit.of(model, taus).solution
+        return solution.estimate, solution.replicates, (0, 1)
+    estimate = model.estimator.solve(taus, replace(settings, replicates=0)).estimate
+    rich = np.flatnonzero(_has_events_ahead(model, estimate))
+    first, last = (rich[0], rich[-1]) if len(rich) else (0, len(taus) - 1)
+    fewer = replace(settings, replicates=min(settings.replicates, _REPLICATES_IF_LARGE))
+    refit = QuantileFit.of(replace(model, resampling=fewer), taus[first : last + 1]).solution
+    nearest = np.arange(len(taus)).clip(first, last) - first
+    replicates = refit.replicates[:, nearest]
+    values = replicates.values - refit.estimate.values[nearest] + estimate.values
+    drift = replicates.drift + np.sqrt(2) * estimate.drift
+    padded = np.concatenate([[0, 0], taus, [1, 1]])
+    span = padded[first], padded[last + 4]
+    return estimate, replace(replicates, values=values, drift=drift), span
+
+
+def _has_events_ahead(model: QuantileModel, planes: Coefficients) -> Bools:
+    """Whether many events lie on the censored side of each plane."""
+    cohort, outcome = model.cohort, model.cohort.outcome
+    if outcome.kind == "interval":
+        return planes.identified()
+    x, time = cohort.x[outcome.event], outcome.time[outcome.event]
+    heights = planes.combine(x)
+    ahead = time < heights if outcome.kind == "left" else time > heights
+    return np.count_nonzero(ahead, axis=1) >= max(10 * x.shape[1], 0.01 * len(time))

@@ -1,0 +1,151 @@
+"""The whole distribution of times that a quantile model implies, with its replicates."""
+
+from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from survquant.arrays import Bools, Floats
+from survquant.curves.result import with_rounding
+from survquant.inference.resampling import MOST_FAILED
+from survquant.kernels.percentile_curves import failed_shares
+from survquant.quantile.estimator import Estimator, Mirrored
+from survquant.quantile.exact import ExactProcess
+from survquant.quantile.fit import QuantileFit
+from survquant.quantile.leverage import Leverage
+from survquant.quantile.model import QuantileModel
+from survquant.quantile.questions.bands import choose_taus, resample
+from survquant.quantile.questions.planes import Planes, even_taus, join_planes
+
+_SKETCHED_TAUS = 16
+
+# Several questions of one model share the work, which is freed along with the model.
+_KNOWN: WeakKeyDictionary[QuantileModel, "Distribution"] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True, eq=False)
+class Distribution:
+    """Times are on the formula's scale.
+
+    Attributes:
+        observed: The distinct times in the data.
+        taus: A grid over every tau that the follow-up reaches for anybody.
+        span: The taus between which the replicates were refitted, rather than carried on.
+        grid_planes: Replicates by columns by those taus; none if too many failed outright.
+        grid_drift: Their drifts.
+    """
+
+    planes: Planes
+    observed: Floats
+    log_base: float | None
+    taus: Floats
+    span: tuple[float, float]
+    leverage: Leverage | None
+    grid_planes: Floats
+    grid_drift: Floats
+
+    @property
+    def rounding(self) -> float:
+        """Times this close together are the same."""
+        sizes = np.abs(self.observed)
+        return 1e-10 * float(np.median(sizes) or sizes.max() or 1)
+
+    @property
+    def origin(self) -> float:
+        """Where a curve starts if no early time is censored."""
+        return -np.inf if self.log_base else min(self.observed[0], 0.0)
+
+    def to_scale(self, times: Floats) -> Floats:
+        """Times as the formula measures them."""
+        if not self.log_base:
+            return times
+        with np.errstate(divide="ignore"):
+            return np.log(np.maximum(times, 0)) / np.log(self.log_base)
+
+    def from_scale(self, values: Floats) -> Floats:
+        """Undo the formula's log, and the rounding error of doing so."""
+        if not self.log_base:
+            return values
+        times = self.log_base**values
+        return with_rounding(times, np.round(times, 6))
+
+    def nudged(self, values: Floats) -> Floats:
+        """Just after each time, so that a percentile equal to it but for rounding is passed."""
+        return values + self.rounding + 1e-11 * np.abs(np.nan_to_num(values))
+
+    def window(self, cells: int) -> Floats:
+        """Edges from 0 to 1, with this many cells over the taus that are reached."""
+        inner = even_taus(self.taus[0], self.taus[-1], cells + 1)
+        return np.unique([0, *inner, *self.planes.turning_edges(), 1])
+
+    def rests_on_few(self, x: Floats) -> Bools:
+        leverage = self.leverage
+        return np.zeros(len(x), dtype=bool) if leverage is None else leverage.rests_on_few(x)
+
+    def is_carried(self, failed: Floats) -> Bools:
+        """Whether each share lies beyond the taus at which the replicates were refitted."""
+        return (failed < self.span[0]) | (failed > self.span[1])
+
+    def replicate_shares(self, x: Floats, times: Floats, chosen: slice = slice(None)) -> Floats:
+        """The share who have failed, as replicates by rows of `x` by rising times."""
+        planes, drift = self.grid_planes[chosen], self.grid_drift[chosen]
+        slack = 1e-7 * np.linalg.norm(x @ self.planes.coefficients.whitening, axis=1)
+        shares, missing = (
+            np.zeros((len(planes), len(x), len(times))),
+            self.planes.missing(self.taus),
+        )
+        rows = np.ascontiguousarray(x)
+        failed_shares(planes, drift, self.taus, missing, rows, slack, self.nudged(times), shares)
+        return shares
+
+
+def distribution_of(fit: QuantileFit) -> Distribution:
+    if fit.model not in _KNOWN:
+        _KNOWN[fit.model] = _work_out(fit.model)
+    return _KNOWN[fit.model]
+
+
+def _work_out(model: QuantileModel) -> Distribution:
+    bounds = np.concatenate(model.cohort.outcome.bounds())
+    observed = np.unique(bounds[np.isfinite(bounds)])
+    exact = _exact_planes(model.estimator)
+    taus = choose_taus(model, exact or _sketch(model), len(observed))
+    estimate, replicates, span = resample(model, taus)
+    usable = np.count_nonzero(~np.isnan(replicates.values), axis=(1, 2)) > 0
+    replicates = replicates[usable & (usable.sum() >= (1 - MOST_FAILED) * len(usable))]
+    return Distribution(
+        exact or join_planes(taus, estimate, _pivot(model)),
+        observed,
+        model.cohort.outcome.log_base,
+        taus,
+        span,
+        replicates.leverage,
+        np.ascontiguousarray(replicates.values.swapaxes(1, 2)),
+        np.ascontiguousarray(replicates.drift.swapaxes(1, 2)),
+    )
+
+
+def _exact_planes(estimator: Estimator) -> Planes | None:
+    """The steps of the default method, which needs no grid."""
+    if isinstance(estimator, Mirrored):
+        inner = _exact_planes(estimator.inner)
+        return inner and inner.mirrored()
+    if not isinstance(estimator, ExactProcess):
+        return None
+    edges, steps = estimator.steps()
+    if edges[-1] < 1:  # the solver stalled
+        steps = steps[np.append(np.arange(len(edges) - 1), -1)]
+        steps.values[-1], edges = np.nan, np.append(edges, 1)
+    return Planes(edges, steps, 0.0, rests=True)
+
+
+def _pivot(model: QuantileModel) -> float:
+    kind = model.cohort.outcome.kind
+    return {"right": 0.0, "left": 1.0}.get(kind, sum(model.estimator.reach()) / 2)
+
+
+def _sketch(model: QuantileModel) -> Planes:
+    """A rough fit over all taus, to learn which of them are worth a closer look."""
+    taus = even_taus(0, 1, 2 * _SKETCHED_TAUS + 1)[1::2]
+    solution = model.estimator.solve(taus, replace(model.resampling, replicates=0))
+    return Planes(even_taus(0, 1, len(taus) + 1), solution.estimate, _pivot(model), rests=False)

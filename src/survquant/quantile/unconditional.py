@@ -1,0 +1,163 @@
+"""Unconditional quantile regression: effects on the percentiles of the whole population."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from survquant.arrays import Floats
+from survquant.data.arguments import read_count, read_taus
+from survquant.data.cohort import Needs, read_cohort
+from survquant.data.columns import Frame
+from survquant.data.design import Design
+from survquant.errors import InputError
+from survquant.inference.resampling import (
+    DEFAULT_REPLICATES,
+    DEFAULT_SEED,
+    Resampled,
+    bootstrap,
+    read_replicates,
+)
+from survquant.inference.result import Result
+from survquant.quantile.estimator import Resampling
+from survquant.quantile.exact import describe
+from survquant.quantile.influence import InfluenceRegression
+from survquant.quantile.model import round_taus
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_NEEDS = Needs("unconditional_quantile_regression", ("right", "left"), "intercept")
+_PLOTTED_TAUS = 12
+_UNDETERMINED = "not reached, or no later time to measure the density by"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class UnconditionalResult(Result):
+    """How each percentile of the population moves when a covariate shifts by one unit.
+
+    Attributes:
+        values: Taus by columns of the design, with the population's percentile as a last column.
+    """
+
+    taus: Floats
+    design: Design
+    response: str
+    regression: InfluenceRegression
+    resampling: Resampling
+    values: Resampled
+
+    @property
+    def title(self) -> str:
+        return "Unconditional quantile regression"
+
+    def at(self, taus: ArrayLike) -> Self:
+        """The same model, with the same replicates, at other taus."""
+        wanted = read_taus(taus)
+        return replace(self, taus=wanted, values=_solve(self.regression, wanted, self.resampling))
+
+    def table(self, *, level: float = 0.95, simultaneous: bool = False) -> pd.DataFrame:
+        """Coefficients by tau and then by term.
+
+        Args:
+            level: The confidence level.
+            simultaneous: Give each term a band that covers all the taus at once.
+        """
+        names, effects = self.design.names, self.values.map(lambda values: values[..., :-1])
+        labels = {"tau": self.taus.repeat(len(names)), "term": list(names) * len(self.taus)}
+        band = 0 if simultaneous else None
+        return pd.DataFrame(labels | effects.columns(level, band=band, undetermined=_UNDETERMINED))
+
+    def percentiles(self, *, level: float = 0.95) -> pd.DataFrame:
+        """The population's own percentiles, from which the effects are departures."""
+        columns = self.values.map(lambda values: values[..., -1]).columns(level)
+        return pd.DataFrame({"tau": self.taus, **columns}).drop(columns="p_value")
+
+    def notes(self) -> list[str]:
+        assumed = "Censoring is assumed to be unrelated to the covariates as well as to the time."
+        return [assumed] * (not self.regression.event.all()) + describe(self.resampling)
+
+    def plot(self, terms: Sequence[str] | str | None = None, *, level: float = 0.95) -> "Figure":
+        """Each term's effect against tau, with pointwise intervals and a simultaneous band.
+
+        Args:
+            terms: The terms to draw. By default, all but the intercept.
+            level: The confidence level.
+        """
+        from survquant.plots.quantile import plot_coefficients
+
+        fit = self
+        if len(self.taus) < _PLOTTED_TAUS:
+            usual = round_taus(*self.regression.usable_range(), _PLOTTED_TAUS)
+            fit = self.at(np.union1d(usual, self.taus))
+        band = fit.table(level=level, simultaneous=True)
+        table = fit.table(level=level).assign(band_lower=band["lower"], band_upper=band["upper"])
+        return plot_coefficients(table, self.design.shown(terms), {}, self.response, level)
+
+
+def unconditional_quantile_regression(
+    formula: str,
+    data: Frame,
+    *,
+    taus: ArrayLike | None = None,
+    replicates: int = DEFAULT_REPLICATES,
+    seed: int = DEFAULT_SEED,
+    frequency_weights: str | None = None,
+    sampling_weights: str | None = None,
+    id: str | None = None,
+    cluster: str | None = None,
+) -> UnconditionalResult:
+    """Estimate how the population's percentiles would move if a covariate shifted a little.
+
+    Args:
+        formula: Such as "Surv(time, event) ~ age + sex". Effects are on the scale of the
+            response, so `Surv(log(time), event)` gives log ratios.
+        data: A pandas, Polars or Arrow table.
+        taus: The shares of the whole population who have had the event. By default, evenly
+            spaced ones within the reach of the follow-up.
+        replicates: Bootstrap replicates for the intervals, or 0 for none.
+        seed: The same seed gives the same intervals, on any number of threads.
+        frequency_weights: A column that counts the subjects that each row stands for.
+        sampling_weights: A column of inverse probabilities of being sampled.
+        id: A column that names the subject.
+        cluster: A column that marks related subjects, who are resampled together.
+    """
+    seed = read_count("seed", seed, 0, 2**63 - 1)
+    settings = Resampling(read_replicates(replicates), seed, "full")
+    cohort = read_cohort(
+        formula,
+        data,
+        _NEEDS,
+        frequency_weights=frequency_weights,
+        sampling_weights=sampling_weights,
+        id=id,
+        cluster=cluster,
+    )
+    if not cohort.sample.events:
+        raise InputError(
+            f"No row is an event ({cohort.sample.event_label}), so no percentile is reached."
+        )
+    regression = InfluenceRegression.of(cohort)
+    wanted = round_taus(*regression.usable_range()) if taus is None else read_taus(taus)
+    values = _solve(regression, wanted, settings)
+    design, label = cohort.design, cohort.outcome.label
+    return UnconditionalResult(
+        design.formula.text, cohort.sample, wanted, design, label, regression, settings, values
+    )
+
+
+def _solve(regression: InfluenceRegression, taus: Floats, resampling: Resampling) -> Resampled:
+    estimate = regression.fit(regression.weights[None], taus)[0]
+    if not resampling.replicates:
+        return Resampled(estimate, np.empty((0, *estimate.shape)))
+    draws = bootstrap(
+        lambda weights: regression.fit(regression.problem.merge(weights), taus),
+        regression.multipliers,
+        resampling.replicates,
+        resampling.seed,
+    )
+    draws[..., :-1][..., regression.leverage.rests_on_few(np.eye(estimate.shape[1] - 1))] = np.nan
+    return Resampled(estimate, draws)
