@@ -5,7 +5,8 @@ split into squares along a few axes, and each square is drawn through a ladder o
 are kinks like the events, so the shared simplex solves the step. The model has the true slopes
 at the current point, so the steps end only at a maximum.
 
-Parameters are the coefficients of log scale, and then those of the plane.
+The loss is minus the log-likelihood, less a constant. Parameters are the coefficients of log
+scale, and then those of the plane.
 """
 
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from survquant.arrays import Floats, Ints
-from survquant.kernels.band import Rows, heights, load_members, measure_residuals, select_members
+from survquant.kernels.band import Rows, heights
 from survquant.kernels.jit import kernel, step_kernel
 from survquant.kernels.reference import by_reference
 from survquant.kernels.simplex import (
@@ -22,24 +23,18 @@ from survquant.kernels.simplex import (
     STALLED,
     UNBOUNDED,
     Simplex,
+    _rebuild_band,
     dot,
-    new_simplex,
     optimise,
     place_plane,
 )
 
 _KNOT_RATIO = 1.37
 _WALL = 8.0  # the longest step, in lengths of the step before
+_FURTHEST_TRUSTED = 2.0  # in lengths over which a censored row's pull falls by a factor of e
+_MOST_STEPS = 500
 _TILE = 256
 _STATE = np.dtype([(name, "f8") for name in ("weight", "firmness", "sharpest")], align=True)
-
-
-class Search(NamedTuple):
-    """How hard to look: at most `steps`, until one is under `tolerance` times the scale."""
-
-    steps: int
-    tolerance: float
-    knots: int
 
 
 class Model(NamedTuple):
@@ -60,58 +55,108 @@ class Model(NamedTuple):
     state: np.ndarray
 
 
-def new_workspace(rows: Rows, spread: Floats, knots: int) -> tuple[Simplex, Model]:
-    """A simplex over the events, with room after them for each axis's knots on both sides."""
-    events, width = np.flatnonzero(rows.censored == 0), len(rows.x)
-    count, size = len(events) + 2 * knots * width, width + len(spread)
-    program = Rows(np.empty((width, count)), np.empty(count), np.zeros(count), np.ones(count))
-    program.x[:, : len(events)] = np.take(rows.x, events, axis=1)
-    program.y[: len(events)] = rows.y[events]
-    program.inverse_norm[: len(events)] = rows.inverse_norm[events]
+def new_program(rows: Rows, knots: int) -> Rows:
+    """The events, with room after them for each axis's knots on both sides."""
+    events, room = np.flatnonzero(rows.censored == 0), 2 * knots * len(rows.x)
+    program = Rows(*(np.take(part, np.pad(events, (0, room), "edge"), axis=-1) for part in rows))
+    program.inverse_norm[len(events) :] = 1.0
+    return program
+
+
+def new_model(rows: Rows, spread: Floats) -> Model:
+    size, events = len(rows.x) + len(spread), np.flatnonzero(rows.censored == 0)
     residual, precision, force, curvature = np.empty((4, len(rows.y)))
     pull, step, trial = np.empty((3, size))
-    return new_simplex(program), Model(
-        *(rows, spread, events, residual, precision, force, curvature, pull),
-        *(np.empty((size, size)), step, trial, np.empty((size, _TILE)), np.zeros(1, _STATE)),
-    )
+    hessian, tile, state = np.empty((size, size)), np.empty((size, _TILE)), np.zeros(1, _STATE)
+    by_row, by_parameter = (residual, precision, force, curvature), (pull, hessian, step, trial)
+    return Model(rows, spread, events, *by_row, *by_parameter, tile, state)
 
 
 @kernel
 def maximise(
-    simplex: Simplex, model: Model, weights: Floats, tau: float, search: Search, point: Floats
+    simplex: Simplex, model: Model, weights: Floats, tau: float, tolerance: float, point: Floats
 ) -> tuple[int, float]:
-    """Move `point` to the maximum. Give a status, and minus the log-likelihood less a constant."""
-    return _descend(by_reference(simplex), by_reference(model), weights, tau, search, point)
+    """Move `point` until a step is under `tolerance` scales. Give a status, and the loss."""
+    return _descend(by_reference(simplex), by_reference(model), weights, tau, tolerance, point)
+
+
+@kernel
+def expand(workspace: Model, weights: Floats, tau: float, point: Floats) -> float:
+    """Leave the model of the loss around a point in the workspace, and give the loss there."""
+    model = by_reference(workspace)
+    loss = _evaluate(model, weights, tau, point)
+    _differentiate(model, weights)
+    return loss
+
+
+@kernel
+def step_once(
+    solver: Simplex, workspace: Model, weights: Floats, tau: float, point: Floats
+) -> bool:
+    """Step by an expanded model whose forces are reweighted. Say whether that can be trusted."""
+    simplex, model, first = by_reference(solver), by_reference(workspace), len(workspace.spread)
+    finest = _step(simplex, model, weights, point[first:], _first_reach(model, tau))
+    for k in range(len(point)):
+        point[k] += model.step[k]
+    rises, steepest = simplex.band.steps, 0.0
+    heights(simplex.rows.x, model.step[first:], len(model.events), rises)
+    for at, row in enumerate(model.events):
+        steepest = max(steepest, abs(rises[at]) * model.precision[row])
+    return (1 - tau) * steepest < _FURTHEST_TRUSTED and not np.isnan(finest)
 
 
 @step_kernel
 def _descend(
-    simplex: Simplex, model: Model, weights: Floats, tau: float, search: Search, point: Floats
+    simplex: Simplex, model: Model, weights: Floats, tau: float, tolerance: float, point: Floats
 ) -> tuple[int, float]:
     state, first, step = model.state[0], len(model.spread), model.step
-    beta = point[first:]
     loss = _evaluate(model, weights, tau, point)
-    reach, idle = state.weight / state.firmness / (tau * (1 - tau)), 0
-    for _ in range(search.steps):
-        resolution = 10 * RESIDUAL_TOLERANCE * max(np.sqrt(dot(beta, beta)), 1.0)
-        if state.sharpest * resolution > 1:
+    reach, idle = _first_reach(model, tau), 0
+    for _ in range(_MOST_STEPS):
+        if state.sharpest * _resolution(point[first:]) > 1:
             return UNBOUNDED, loss
         _differentiate(model, weights)
-        _factorise(model)
-        finest = max(_WALL * reach / _KNOT_RATIO ** (search.knots - 2), resolution)
-        _lay_out(simplex, model, weights, beta, finest, search.knots)
-        if optimise(simplex) != OPTIMAL:
-            return STALLED, loss
-        _read_step(model, simplex.beta, beta)
+        finest = _step(simplex, model, weights, point[first:], reach)
+        if np.isnan(finest):
+            break
         noise = 1e-13 * (abs(loss) + state.weight)
         lower = _advance(model, weights, tau, point, loss + noise)
         idle = idle + 1 if lower > loss - noise else 0
         loss, scale = lower, state.weight / state.firmness
         reach = max(np.sqrt(dot(step[first:], step[first:])), finest)
         reach = max(scale * np.sqrt(dot(step[:first], step[:first])), reach)
-        if reach < search.tolerance * scale or idle == 5:
+        if reach < tolerance * scale or idle == 5:
             return OPTIMAL, loss
     return STALLED, loss
+
+
+@step_kernel
+def _first_reach(model: Model, tau: float) -> float:
+    """About the spread of the response."""
+    return model.state[0].weight / model.state[0].firmness / (tau * (1 - tau))
+
+
+@step_kernel
+def _resolution(beta: Floats) -> float:
+    return 10 * RESIDUAL_TOLERANCE * max(np.sqrt(dot(beta, beta)), 1.0)
+
+
+@step_kernel
+def _step(simplex: Simplex, model: Model, weights: Floats, beta: Floats, reach: float) -> float:
+    """Find the model's best step. Give the finest gap between knots, or NaN if it stalls."""
+    step, hessian, pull, first = model.step, model.hessian, model.pull, len(model.spread)
+    knots = (len(simplex.side) - len(model.events)) // (2 * len(beta))
+    finest = max(_WALL * reach / _KNOT_RATIO ** (knots - 2), _resolution(beta))
+    _sum_pull(model, weights)
+    _lay_out(simplex, model, weights, beta, finest, knots)
+    solved = optimise(simplex) == OPTIMAL
+    for k in range(len(beta)):
+        step[first + k] = simplex.beta[k] - beta[k]
+    for k in range(first - 1, -1, -1):
+        step[k] = pull[k] / hessian[k, k]
+        for j in range(k + 1, len(step)):
+            step[k] -= hessian[j, k] * step[j]
+    return finest if solved else np.nan
 
 
 @step_kernel
@@ -149,29 +194,38 @@ def _evaluate(model: Model, weights: Floats, tau: float, point: Floats) -> float
 
 
 @step_kernel
+def _sum_pull(model: Model, weights: Floats) -> None:
+    """Minus the gradient, with the scale's best response folded into the plane's part."""
+    force, residual, censored = model.force, model.residual, model.rows.censored
+    pull, first = model.pull, len(model.spread)
+    for j in range(len(pull)):
+        total = dot(force, model.rows.x[j - first]) if j >= first else 0.0
+        if j < first:
+            column = model.spread[j]
+            for i in range(len(force)):
+                total += (force[i] * residual[i] - weights[i] * (1 - censored[i])) * column[i]
+        for k in range(min(j, first)):
+            total -= model.hessian[j, k] * pull[k]
+        pull[j] = 0.0 if j < first and abs(total) < 2e-11 * model.state[0].weight else total
+
+
+@step_kernel
 def _differentiate(model: Model, weights: Floats) -> None:
-    """The pull, and the part of the Hessian's lower triangle that cannot be negative."""
+    """Factorise the part of the Hessian that cannot be negative."""
     x, spread, first, tile = model.rows.x, model.spread, len(model.spread), model.tile
     force, residual, censored = model.force, model.residual, model.rows.censored
-    hessian, size = model.hessian, len(model.pull)
+    hessian, size, factor = model.hessian, len(model.pull), 1.0
     for j in range(size):
-        model.pull[j] = dot(force, x[j - first]) if j >= first else 0.0
-        for k in range(size):
-            hessian[j, k] = 0.0
-    for j in range(first):
         for k in range(j + 1):
-            left, right, pull, deaths, stiffness = spread[j], spread[k], 0.0, 0.0, 0.0
-            for i in range(len(force)):
+            stresses = deaths = stiffness = 0.0
+            left, right = spread[min(j, first - 1)], spread[min(k, first - 1)]
+            for i in range(len(force) if j < first else 0):
                 stress, death = force[i] * residual[i], weights[i] * (1 - censored[i])
-                pull += (stress - death) * left[i]
-                deaths += death
+                stresses, deaths = stresses + stress, deaths + death
                 stiffness += (max(stress, 0.0) + 0.01 * death) * left[i] * right[i]
-            model.pull[j], hessian[j, k] = pull, stiffness
-    # This makes one common scale's curvature exact at the maximum, and its steps short elsewhere.
-    factor = (deaths + max(model.pull[0], 0.0)) / hessian[0, 0]
-    for j in range(first):
-        for k in range(j + 1):
-            hessian[j, k] *= factor
+            if j == 0:  # exact for one scale at the maximum; elsewhere it keeps the steps short
+                factor = max(stresses, deaths) / stiffness
+            hessian[j, k] = factor * stiffness
     filled = 0
     for i in range(len(force)):
         if model.curvature[i] > 0:
@@ -186,23 +240,21 @@ def _differentiate(model: Model, weights: Floats) -> None:
                 for k in range(j + 1):
                     hessian[j, k] += dot(tile[j, :filled], tile[k])
             filled = 0
+    _factorise(model)
 
 
 @step_kernel
 def _factorise(model: Model) -> None:
-    """Turn the Hessian into L D L', and fold the scale's best response into the plane's pull."""
-    hessian, pull, first, state = model.hessian, model.pull, len(model.spread), model.state[0]
-    for k in range(len(pull)):
+    """Turn the Hessian's lower triangle into the L and D of L D L', with a slight ridge."""
+    hessian, first, state = model.hessian, len(model.spread), model.state[0]
+    for k in range(len(hessian)):
         typical = state.weight if k < first else state.firmness**2 / state.weight
         hessian[k, k] = max(hessian[k, k], 0.0) + 1e-12 * typical
-        if k < first and abs(pull[k]) < 2e-11 * state.weight:
-            pull[k] = 0.0
-        for j in range(len(pull) - 1, k, -1):
+        for j in range(len(hessian) - 1, k, -1):
             ratio = hessian[j, k] / hessian[k, k]
             for i in range(k + 1, j + 1):
                 hessian[j, i] -= ratio * hessian[i, k]
             hessian[j, k] = ratio
-            pull[j] -= ratio * pull[k] if k < first else 0.0
 
 
 @step_kernel
@@ -231,20 +283,7 @@ def _lay_out(
                 at += 1
             before, here, after = here, after, after * _KNOT_RATIO
     place_plane(simplex, beta, model.state[0].firmness)
-    select_members(program, simplex.band, simplex.beta, int(simplex.state[0].wanted))
-    load_members(program, simplex.band, simplex.side)
-    measure_residuals(simplex.band, simplex.beta)
-
-
-@step_kernel
-def _read_step(model: Model, target: Floats, beta: Floats) -> None:
-    step, hessian, first = model.step, model.hessian, len(model.spread)
-    for k in range(len(beta)):
-        step[first + k] = target[k] - beta[k]
-    for k in range(first - 1, -1, -1):
-        step[k] = model.pull[k] / hessian[k, k]
-        for j in range(k + 1, len(step)):
-            step[k] -= hessian[j, k] * step[j]
+    _rebuild_band(simplex, simplex.state[0].wanted)
 
 
 @step_kernel

@@ -11,26 +11,49 @@ from survquant.arrays import Floats
 from survquant.kernels.band import heights
 from survquant.kernels.jit import kernel, step_kernel
 from survquant.kernels.reference import by_reference
-from survquant.kernels.simplex import OPTIMAL, Simplex, add_row, optimise, start_below
+from survquant.kernels.simplex import (
+    OPTIMAL,
+    RESIDUAL_TOLERANCE,
+    Simplex,
+    _rebuild_band,
+    add_row,
+    dot,
+    optimise,
+    place_plane,
+)
 
 _MOST_PROGRAMS = 1_000
 
 
 @kernel
 def descend(
-    simplex: Simplex, floor: Floats, limits: Floats, weights: Floats, tau: float, planes: Floats
+    simplex: Simplex, limits: Floats, weights: Floats, tau: float, planes: Floats
 ) -> Floats:
     """Move each of `planes` to a local minimum. Give their objectives, or inf where it stalls."""
-    fitted, passed = np.empty(len(weights)), np.empty(len(weights))
+    fitted, passed = np.empty(len(weights)), np.zeros(len(weights))
     objectives, solver = np.full(len(planes), np.inf), by_reference(simplex)
-    for i in range(len(weights)):
-        simplex.kink[i] = weights[i] * (tau if simplex.rows.censored[i] else 1.0)
-        fitted[i], passed[i] = tau * weights[i], 0.0
-    start_below(solver, floor, fitted)
+    _start(solver, weights, tau, planes[0], fitted)
     for at in range(len(planes)):
         simplex.state[0].pivots = 0
         objectives[at] = _descend(solver, limits, weights, tau, planes[at], fitted, passed)
     return objectives
+
+
+@step_kernel
+def _start(simplex: Simplex, weights: Floats, tau: float, plane: Floats, force: Floats) -> None:
+    """Hold the simplex at a plane, with no event past its bend."""
+    rows, total = simplex.rows, 0.0
+    heights(rows.x, plane, len(weights), force)
+    for i in range(len(weights)):
+        above = rows.y[i] - force[i] > -RESIDUAL_TOLERANCE
+        simplex.kink[i] = weights[i] * (tau if rows.censored[i] else 1.0)
+        simplex.side[i] = 1.0 if above else -1.0
+        force[i] = tau * weights[i] - (0.0 if above else simplex.kink[i])
+        total += weights[i]
+    for k in range(len(plane)):
+        simplex.pull[k] = dot(force, rows.x[k])
+    place_plane(simplex, plane, total)
+    _rebuild_band(simplex, simplex.state[0].wanted)
 
 
 @step_kernel

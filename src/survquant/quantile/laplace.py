@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from survquant.arrays import Floats
+from survquant.arrays import Floats, Ints
 from survquant.data.cohort import Cohort
 from survquant.data.design import INTERCEPT, build_design
 from survquant.data.expressions import Scope
@@ -19,12 +19,13 @@ from survquant.kernels.simplex import OPTIMAL, STALLED, UNBOUNDED
 from survquant.quantile.coefficients import Coefficients, split_space
 from survquant.quantile.estimator import Resampling, Solution
 from survquant.quantile.exact import STALLED_NOTE, ExactProcess, describe
-from survquant.quantile.laplace_likelihood import ONE_STEP, THOROUGH, Likelihood, Maximum
+from survquant.quantile.laplace_likelihood import Likelihood, Maximum
 from survquant.quantile.laplace_sandwich import sandwich_draws
-from survquant.quantile.problem import _whiten
+from survquant.quantile.problem import whiten
 from survquant.quantile.process import follow, read_trace
 from survquant.quantile.refine import refine
 
+_CELLS_AT_ONCE = 1_000_000
 _LARGE_COHORT = 3_000
 _MANY_EVENTS_PER_TERM = 30
 
@@ -44,7 +45,6 @@ def scale_columns(formula: Formula, frame: pd.DataFrame, cohort: Cohort) -> pd.D
     scope = Scope(frame.iloc[cohort.rows], cohort.index)
     scope.counts = None if cohort.sampled else cohort.weights
     design, covariates = build_design(formula, scope, intercept=True)
-    check_rank(covariates.x[:, 1:], design.names[1:], centre=True)
     return pd.DataFrame(covariates.x, columns=list(design.names))
 
 
@@ -68,8 +68,10 @@ class Laplace:
         exact = ExactProcess.of(cohort)
         if scale is None:
             return cls(exact, np.ones((1, len(exact.weights))), np.eye(1), (INTERCEPT,))
-        exact, columns = refine(exact, cohort, scale.to_numpy())
-        return cls(exact, *_whiten(columns), tuple(scale.columns))
+        x, names = scale.to_numpy(), tuple(scale.columns)
+        check_rank(x[:, 1:], names[1:], centre=True)
+        exact, columns = refine(exact, cohort, x)
+        return cls(exact, *whiten(columns), names)
 
     @property
     def likelihood(self) -> Likelihood:
@@ -88,7 +90,9 @@ class Laplace:
         points, status = np.array([p.point for p in peaks]), np.array([p.status for p in peaks])
         values = problem.restore(points[:, first:])
         for at, plane in enumerate(trace.coefficients[0]):
-            if self._is_close(peaks[at], plane) and likelihood.prefer(taus[at], peaks[at], plane):
+            if self._is_close(peaks[at], plane) and likelihood.fits_as_well(
+                taus[at], peaks[at], plane
+            ):
                 values[at] = process.values[at]
         # With one scale that shrinks to zero, the plane through every event is still the answer.
         failed = (status != OPTIMAL) if first > 1 else (status == STALLED)
@@ -125,21 +129,21 @@ class Laplace:
             draws = sandwich_draws(likelihood, exact.multipliers, taus, points, count, seed)
             note = f"Intervals use sandwich errors; bands use {count:,} normal draws (seed {seed})."
             return draws, [note]
-        events = np.count_nonzero(likelihood.deaths)
-        is_large = len(exact.weights) > _LARGE_COHORT
-        if kind == "auto" and is_large and events > _MANY_EVENTS_PER_TERM * points.shape[1]:
-            kind = "coarse"
+        enough = np.count_nonzero(likelihood.deaths) > _MANY_EVENTS_PER_TERM * points.shape[1]
+        is_large = enough and len(exact.weights) > _LARGE_COHORT
+        is_coarse = kind == "coarse" or (kind == "auto" and is_large)
         # A replicate need only be right to a small part of a standard error.
         subjects = max(exact.weights.sum() * exact.multipliers.counted, len(exact.problem.order))
-        full = THOROUGH._replace(tolerance=0.03 / float(np.sqrt(subjects)))
-        search = ONE_STEP if kind == "coarse" else full
-        draws = bootstrap(
-            lambda weights: likelihood.refit(exact.problem.merge(weights), taus, points, search),
-            exact.multipliers,
-            count,
-            seed,
-        )
-        step = ["Each replicate takes one Newton step from the fit."] * (kind == "coarse")
+        tolerance = 0.03 / float(np.sqrt(subjects))
+
+        def draw(part: Ints) -> Floats:
+            plan = likelihood.coarse_refit if is_coarse else likelihood.full_refit
+            refit, merge = plan(taus[part], points[part], tolerance), exact.problem.merge
+            return bootstrap(lambda weights: refit(merge(weights)), exact.multipliers, count, seed)
+
+        groups = min(len(taus) * len(exact.weights) // _CELLS_AT_ONCE + 1, len(taus))
+        draws = np.hstack([draw(part) for part in np.array_split(np.arange(len(taus)), groups)])
+        step = ["Each replicate takes one Newton step from the fit."] * is_coarse
         return draws, describe(resampling) + step
 
     def _scale_table(self, taus: Floats, fits: Resampled, drifts: Floats) -> pd.DataFrame:

@@ -1,18 +1,21 @@
 """The censored Laplace likelihood on whitened rows, and the search for its maximum."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from survquant.arrays import Floats
-from survquant.kernels.laplace import Search, maximise, new_workspace
-from survquant.kernels.simplex import OPTIMAL, UNBOUNDED
+from survquant.kernels.laplace import Model, expand, maximise, new_model, new_program, step_once
+from survquant.kernels.simplex import OPTIMAL, UNBOUNDED, Simplex, new_simplex
 from survquant.quantile.problem import Problem
 
-THOROUGH = Search(steps=500, tolerance=1e-8, knots=21)
-ONE_STEP = Search(steps=1, tolerance=np.inf, knots=48)
-_STAND_STILL = Search(steps=0, tolerance=0.0, knots=THOROUGH.knots)
+Refit = Callable[[Floats], Floats]
+
+_TOLERANCE = 1e-8
+_KNOTS = 21
+_KNOTS_FOR_ONE_STEP = 44  # no earlier step says how long this one will be
 _MOST_HOPS = 10
 
 
@@ -46,25 +49,54 @@ class Likelihood:
             return best
         return self._best_nearby(tau, self.climb(tau, best.point))
 
-    def climb(self, tau: float, start: Floats, search: Search = THOROUGH) -> Maximum:
-        point, workspace = start.copy(), new_workspace(self.problem.rows, self.spread, search.knots)
-        return Maximum(point, *maximise(*workspace, self.weights, tau, search, point))
+    def climb(self, tau: float, start: Floats) -> Maximum:
+        point = start.copy()
+        return Maximum(point, *maximise(*self._workspace(), self.weights, tau, _TOLERANCE, point))
 
-    def prefer(self, tau: float, best: Maximum, plane: Floats) -> bool:
-        """Whether another plane fits as well, as happens on a flat stretch."""
+    def fits_as_well(self, tau: float, best: Maximum, plane: Floats) -> bool:
+        """Whether another plane is a maximum too, as happens on a flat stretch."""
         point = np.append(best.point[: len(self.spread)], plane)
-        loss = self.climb(tau, point, _STAND_STILL).loss
+        loss = expand(new_model(self.problem.rows, self.spread), self.weights, tau, point)
         return bool(loss <= best.loss + 1e-13 * (abs(best.loss) + self.weights.sum()))
 
-    def refit(self, draws: Floats, taus: Floats, starts: Floats, search: Search) -> Floats:
-        """The maximum for each row of weights at each tau, or NaN where there is none."""
-        workspace = new_workspace(self.problem.rows, self.spread, search.knots)
-        points = np.tile(starts, (len(draws), 1, 1))
-        for weights, replicate in zip(draws, points, strict=True):
-            for tau, point in zip(taus.tolist(), replicate, strict=True):
-                if maximise(*workspace, weights, tau, search, point)[0] != OPTIMAL:
-                    point[:] = np.nan
-        return points
+    def full_refit(self, taus: Floats, starts: Floats, tolerance: float) -> Refit:
+        """A function from rows of weights to their maxima at each tau; NaN where there is none."""
+
+        def refit(draws: Floats) -> Floats:
+            workspace, points = self._workspace(), np.tile(starts, (len(draws), 1, 1))
+            for weights, replicate in zip(draws, points, strict=True):
+                for tau, point in zip(taus.tolist(), replicate, strict=True):
+                    if maximise(*workspace, weights, tau, tolerance, point)[0] != OPTIMAL:
+                        point[:] = np.nan
+            return points
+
+        return refit
+
+    def coarse_refit(self, taus: Floats, starts: Floats, tolerance: float) -> Refit:
+        """The same by one step with the fit's own curvature, unless that step goes far."""
+        program = new_program(self.problem.rows, _KNOTS_FOR_ONE_STEP)
+        models = [new_model(self.problem.rows, self.spread) for _ in taus]
+        for model, tau, start in zip(models, taus.tolist(), starts, strict=True):
+            expand(model, self.weights, tau, start)
+
+        def refit(draws: Floats) -> Floats:
+            simplex = new_simplex(program._replace(x=program.x.copy(), y=program.y.copy()))
+            points = np.tile(starts, (len(draws), 1, 1))
+            pull, step = np.empty((2, starts.shape[1]))
+            for weights, replicate in zip(draws, points, strict=True):
+                ratio = weights / self.weights
+                for at, model in enumerate(models):
+                    own = model._replace(force=model.force * ratio, pull=pull, step=step)
+                    if not step_once(simplex, own, weights, taus[at], replicate[at]):
+                        full = self.full_refit(taus[[at]], starts[[at]], tolerance)
+                        replicate[at] = full(weights[None])[0, 0]
+            return points
+
+        return refit
+
+    def _workspace(self) -> tuple[Simplex, Model]:
+        rows = self.problem.rows
+        return new_simplex(new_program(rows, _KNOTS)), new_model(rows, self.spread)
 
     def log_likelihood(self, tau: float, best: Maximum) -> float:
         """In the units of the data."""

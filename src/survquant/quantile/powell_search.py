@@ -37,7 +37,7 @@ class Objective:
         """The distinct local minima that the starts lead to, lowest first, and their heights."""
         problem, planes = self.problem, np.array(starts)
         simplex = new_simplex(problem.rows)
-        heights = descend(simplex, problem.floor, self.limits, self.weights, self.tau, planes)
+        heights = descend(simplex, self.limits, self.weights, self.tau, planes)
         return _distinct(planes, heights)
 
     def search(self, guess: Floats) -> tuple[Floats, Floats]:
@@ -56,7 +56,7 @@ class Objective:
             planes, heights = _distinct(np.vstack([planes, found]), np.append(heights, lows))
         planes, heights = np.vstack([guesses, planes]), np.append(self.at(guesses), heights)
         planes, heights = _distinct(planes, heights)
-        return planes[:_RIVALS], heights[:_RIVALS]
+        return planes[:breadth], heights[:breadth]
 
     def _planes_through_rows(self) -> Floats:
         """Planes through full-rank sets of rows. A minimum is one, so try all if they are few."""

@@ -1,11 +1,13 @@
 """The public call for censored quantile regression: reads the cohort and picks the estimator."""
 
-from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
+from survquant.arrays import Floats, Ints
 from survquant.data.arguments import read_count, read_taus
 from survquant.data.cohort import Cohort, Needs, read_cohort
 from survquant.data.columns import Frame, as_frame
@@ -28,6 +30,36 @@ _METHODS_WITH = {
     'resampling="sandwich"': ("laplace",),
 }
 _NEEDS = Needs("quantile_regression", ("right", "left"), "intercept")
+
+
+@dataclass(frozen=True, eq=False)
+class Method:
+    """Prepares the chosen estimator for a cohort, or for any subset of its rows.
+
+    Attributes:
+        rows: The cohort's positions in the data, which `scale` and `limits` follow.
+    """
+
+    name: str
+    grid: ArrayLike | None
+    rows: Ints
+    scale: pd.DataFrame | None
+    limits: Floats | None
+
+    def __call__(self, cohort: Cohort) -> Estimator:
+        if cohort.outcome.kind == "left":
+            return Mirrored(self(mirror(cohort)))
+        if self.limits is not None:
+            return Powell.of(cohort, self.limits[np.searchsorted(self.rows, cohort.rows)])
+        if self.scale is not None:
+            return Laplace.of(cohort, self.scale.iloc[np.searchsorted(self.rows, cohort.rows)])
+        if self.name == "laplace":
+            return Laplace.of(cohort, None)
+        exact = ExactProcess.of(cohort)
+        if self.name == "exact":
+            return exact
+        grid = read_grid(self.grid, cohort.sample.subjects)
+        return GridProcess(exact, grid, self.name == "portnoy")
 
 
 def quantile_regression(
@@ -93,17 +125,14 @@ def quantile_regression(
         raise InputError(
             f"No row is an event ({cohort.sample.event_label}), so no percentile is reached."
         )
-    prepare: Callable[[Cohort], Estimator] = ExactProcess.of
-    if method == "laplace":
-        prepare = partial(
-            Laplace.of, scale=scale_columns(spread, frame, cohort) if spread else None
-        )
-    elif censoring_time is not None:
-        prepare = partial(Powell.of, limits=read_limits(censoring_time, frame, cohort))
-    elif method != "exact":
-        prepare = partial(_grid_process, grid=grid, portnoy=method == "portnoy")
-    is_left = cohort.outcome.kind == "left"
-    estimator = Mirrored(prepare(mirror(cohort))) if is_left else prepare(cohort)
+    prepare = Method(
+        method,
+        grid,
+        cohort.rows,
+        None if spread is None else scale_columns(spread, frame, cohort),
+        None if censoring_time is None else read_limits(censoring_time, frame, cohort),
+    )
+    estimator = prepare(cohort)
     model = QuantileModel.of(cohort, frame, options, estimator, settings)
     return QuantileResult.of(model, model.default_taus() if wanted is None else wanted)
 
@@ -120,7 +149,3 @@ def _check_options(method: str, given: dict[str, Any]) -> None:
             "Powell's method needs censoring_time: a column, or one number, that says where each "
             "subject's observation would have ended, including those who had the event."
         )
-
-
-def _grid_process(cohort: Cohort, grid: ArrayLike | None, portnoy: bool) -> Estimator:
-    return GridProcess(ExactProcess.of(cohort), read_grid(grid, cohort.sample.subjects), portnoy)
