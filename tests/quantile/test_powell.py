@@ -88,7 +88,8 @@ def test_it_recovers_a_median_that_is_often_below_the_detection_limit():
     frame = pd.DataFrame({"x": x, "level": np.maximum(level, 1.2)})
     fit = powell('Surv(log(level), level > 1.2, side="left") ~ x', frame, 0.5, 1.2, 50)
     table = fit.table(level=0.99)
-    assert (table["lower"] < [0, 1]).all() and (table["upper"] > [0, 1]).all()
+    assert (table["lower"] < [0, 1]).all()
+    assert (table["upper"] > [0, 1]).all()
     assert (table["std_error"] < 0.15).all()
 
 

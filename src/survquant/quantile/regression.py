@@ -10,9 +10,11 @@ from numpy.typing import ArrayLike
 from survquant.arrays import Floats, Ints
 from survquant.data.arguments import read_count, read_taus
 from survquant.data.cohort import Cohort, Needs, read_cohort
-from survquant.data.columns import Frame, as_frame
+from survquant.data.columns import Frame, as_frame, refuse_rows
+from survquant.data.outcome import SPELLINGS, Kind
 from survquant.errors import InputError, check_choice, listing
 from survquant.inference.resampling import DEFAULT_REPLICATES, DEFAULT_SEED, read_replicates
+from survquant.quantile import incomplete
 from survquant.quantile.estimator import Estimator, Mirrored, Resampling, mirror
 from survquant.quantile.exact import ExactProcess
 from survquant.quantile.grids import GridProcess, read_grid
@@ -29,7 +31,8 @@ _METHODS_WITH = {
     'resampling="coarse"': ("exact", "portnoy", "peng-huang", "laplace"),
     'resampling="sandwich"': ("laplace",),
 }
-_NEEDS = Needs("quantile_regression", ("right", "left"), "intercept")
+_INCOMPLETE: tuple[Kind, ...] = ("entry", "interval")
+_NEEDS = Needs("quantile_regression", ("right", "left", *_INCOMPLETE), "intercept")
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +50,8 @@ class Method:
     limits: Floats | None
 
     def __call__(self, cohort: Cohort) -> Estimator:
+        if cohort.outcome.kind in _INCOMPLETE:
+            return incomplete.prepare(cohort)
         if cohort.outcome.kind == "left":
             return Mirrored(self(mirror(cohort)))
         if self.limits is not None:
@@ -83,7 +88,8 @@ def quantile_regression(
 
     Args:
         formula: Such as "Surv(time, event) ~ age + sex". Effects are on the scale of the
-            response, so `Surv(log(time), event)` gives log ratios.
+            response, so `Surv(log(time), event)` gives log ratios. The default method also
+            takes delayed entry, `Surv(entry, exit, event)`, and `Interval(lower, upper)`.
         data: A pandas, Polars or Arrow table.
         taus: The shares who have had the event; 0.5 is the median. By default, evenly spaced
             ones within the reach of the follow-up.
@@ -121,10 +127,7 @@ def quantile_regression(
     cohort = read_cohort(
         formula, frame, _NEEDS, required=spread.columns if spread else (), **options
     )
-    if not cohort.sample.events:
-        raise InputError(
-            f"No row is an event ({cohort.sample.event_label}), so no percentile is reached."
-        )
+    _check_cohort(cohort, method)
     prepare = Method(
         method,
         grid,
@@ -148,4 +151,23 @@ def _check_options(method: str, given: dict[str, Any]) -> None:
         raise InputError(
             "Powell's method needs censoring_time: a column, or one number, that says where each "
             "subject's observation would have ended, including those who had the event."
+        )
+
+
+def _check_cohort(cohort: Cohort, method: str) -> None:
+    if cohort.outcome.kind in _INCOMPLETE and method != "exact":
+        raise InputError(
+            f"The {method} method cannot take {SPELLINGS[cohort.outcome.kind]}. "
+            "Leave method out: the default handles delayed entry and interval censoring."
+        )
+    if cohort.subjects is not None:
+        refuse_rows(
+            np.bincount(cohort.subjects)[cohort.subjects] > 1,
+            cohort.index,
+            "Quantile regression takes one row for each subject, but an id is repeated",
+            "Keep one row with the covariates at entry or, if they change over time, use cox.",
+        )
+    if not cohort.sample.events:
+        raise InputError(
+            f"No row is an event ({cohort.sample.event_label}), so no percentile is reached."
         )
