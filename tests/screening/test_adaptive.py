@@ -96,6 +96,11 @@ def test_two_groups_get_their_percentiles():
     assert found.estimate[0, 0] == pytest.approx(10)
 
 
+def test_estimate_is_the_rise_over_half_the_ranks():
+    found = scores(3.0 * np.arange(40), [1] * 40, -np.exp(np.arange(40)))
+    assert found.estimate[0, 0] == pytest.approx(-60)
+
+
 @pytest.mark.parametrize("times", [1, 2, 5])
 @pytest.mark.parametrize("levels", [2, 4, 1000])
 def test_ties_neither_stall_it_nor_let_row_order_matter(times, levels):

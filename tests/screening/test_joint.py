@@ -52,6 +52,17 @@ def test_estimates_are_the_ordinary_models(study, method):
     assert list(table["selected"].notna()) == list(table["marker"])
 
 
+def test_keeps_the_screens_entry_strata_and_weights(study):
+    data, features = study
+    data = data.assign(start=data["time"] // 4, w=1 + data.index % 3, m=features.iloc[0].to_numpy())
+    formula, options = "Surv(start, time, event) ~ strata(x1)", {"sampling_weights": "w"}
+    row = screen(data, features, formula, **options).joint_model(1, splits=3).table().iloc[0]
+    expected = sq.cox(f"{formula} + m", data, **options).table().iloc[0]
+    assert (row["estimate"], row["naive_upper"]) == pytest.approx(
+        (expected["estimate"], expected["upper"])
+    )
+
+
 def test_p_value_is_that_of_separate_screens_and_fits(study):
     data, features = study
     found, p_values, picks = screen(data, features), [], []

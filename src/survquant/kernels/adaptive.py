@@ -36,7 +36,7 @@ def fit_features(
     """Write each feature's statistic, estimate, count and status at each tau to `answers`.
 
     `order` lists the columns of `values` by time, and `time` and `event` are in that order.
-    `offsets` are distinct numbers from 1 to 2. The estimate is the rise from -0.5 to 0.5.
+    `offsets` are distinct numbers from 1 to 2. The estimate needs values centred on zero.
     """
     samples = len(order)
     # The rows of `work`: time, weight, feature, residual, then rise, ratio and two for the search.
@@ -256,19 +256,16 @@ def _costs_within(
 
 @step_kernel
 def _summarise(values: Floats, nodes: Floats, levels: int) -> tuple[float, float]:
-    """The fit's sum of squares at the values that are present, and its rise from -0.5 to 0.5."""
+    """The fit's sum of squares at the values that are present, and its least-squares slope."""
     places = _places(nodes)
     for node in range(levels):
         nodes[1, node] /= _factors(places[node], places, levels)[node]
     heights = nodes[1, 0], nodes[1, 1], nodes[1, 2], nodes[1, 3]
-    squares = 0.0
+    squares = trend = spread = 0.0
     for at in range(len(values)):
-        fitted = _height(values[at], places, heights, levels)
+        x = 0.0 if np.isnan(values[at]) else values[at]
+        a, b, c, d = _factors(x, places, levels)
+        fitted = a * heights[0] + b * heights[1] + c * heights[2] + d * heights[3]
         squares += 0.0 if np.isnan(values[at]) else fitted * fitted
-    return squares, _height(0.5, places, heights, levels) - _height(-0.5, places, heights, levels)
-
-
-@inline_kernel
-def _height(x: float, places: tuple[float, ...], heights: tuple[float, ...], levels: int) -> float:
-    a, b, c, d = _factors(x, places, levels)
-    return a * heights[0] + b * heights[1] + c * heights[2] + d * heights[3]
+        trend, spread = trend + x * fitted, spread + x * x
+    return squares, trend / spread

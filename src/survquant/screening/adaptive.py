@@ -83,8 +83,8 @@ class Adaptive:
             return [statistic, "The published variant ranks features but has no p-values."]
         return [
             statistic,
-            "The estimate is the fitted percentile at the feature's upper quartile minus that at "
-            "its lower quartile. P-values come from permutations.",
+            "The estimate is the fitted percentile's average rise from the feature's lower to its "
+            "upper quartile, along a straight line. P-values come from permutations.",
         ]
 
     def __call__(self, values: Values) -> Scores:
