@@ -4,17 +4,23 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from survquant.arrays import Bools, Floats
+from survquant.arrays import Floats
 from survquant.data.cohort import Cohort, Needs
 from survquant.errors import InputError, check_choice
 from survquant.hazards.weights import risk_set_weights
 from survquant.kernels.screen import newton
 from survquant.kernels.screen.block import RiskSets
-from survquant.kernels.screen.chunk import Fits, differentiate_features, fit_features
+from survquant.kernels.screen.chunk import (
+    Fits,
+    differentiate_features,
+    fit_features,
+    weigh_features,
+)
+from survquant.kernels.screen.weights import Timeline
 from survquant.screening.catalogue import UNITS
 from survquant.screening.discovery import chi_square_tail
 from survquant.screening.method import Ranking, Scores, Status, Values
-from survquant.screening.risk_sets import PooledCurves, arrange
+from survquant.screening.risk_sets import arrange, lay_out_times
 
 NEEDS = Needs("A Cox screen", ("right", "entry"), "baseline", ("strata", "offset"))
 
@@ -60,7 +66,7 @@ def prepare(
         )
     method = HazardScreen(
         sets=sets,
-        curves=PooledCurves.of(cohort, sets),
+        timeline=lay_out_times(cohort, sets),
         time=time,
         weights=weights[:, None] / weights.mean(),
         sampled=cohort.sampled,
@@ -87,7 +93,7 @@ class HazardScreen:
     """
 
     sets: RiskSets
-    curves: PooledCurves
+    timeline: Timeline
     time: Floats
     weights: Floats
     sampled: bool
@@ -153,10 +159,10 @@ class HazardScreen:
 
     def _risk_set_weights(self, values: Values) -> Floats:
         """By group and feature, or in one column if all features have the same."""
-        if self.weighting is None or not (gappy := _has_gaps(values)).any():
+        if self.weighting is None or not _has_gaps(values):
             return self.weights
-        weights = np.repeat(self.weights, len(values), axis=1)
-        weights[:, gappy] = self.curves.weights(self.weighting, ~np.isnan(values[gappy]).T)
+        weights, vanish = weigh_features(self.sets, self.timeline, values, self.weighting)
+        weights[:, vanish] = 0  # no fit, in place of one that ignores late entrants
         return weights
 
     def _unit(self, values: Values, fits: Fits) -> Floats:
@@ -192,8 +198,9 @@ class HazardScreen:
 
     def _ph_statistic(self, values: Values, fits: Fits) -> Floats:
         """The score test for adding the feature times the Kaplan-Meier transform of time."""
-        samples = values if _has_gaps(values).any() else values[:1]
-        transform = 1 - self.curves.before_groups(~np.isnan(samples).T)[1]
+        samples = values if _has_gaps(values) else values[:1]
+        # Shifting and scaling the transform changes nothing, so survival's weights will do.
+        transform = 1 - weigh_features(self.sets, self.timeline, samples, "prentice")[0]
         plain, once, twice = (
             differentiate_features(self.sets, values, transform**power, fits.beta)
             for power in range(3)
@@ -212,8 +219,8 @@ class HazardScreen:
         return statistic * _scale(fits)
 
 
-def _has_gaps(values: Values) -> Bools:
-    return np.isnan(np.einsum("fs->f", values))  # quicker than testing each value
+def _has_gaps(values: Values) -> bool:
+    return bool(np.isnan(np.einsum("fs->", values)))  # quicker than testing each value
 
 
 def _scale(fits: Fits) -> Floats:

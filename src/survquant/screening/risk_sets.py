@@ -1,13 +1,12 @@
-"""A cohort arranged once for the screening kernel, and its curves for each feature's samples."""
-
-from dataclasses import dataclass
+"""A cohort arranged once for the screening kernels."""
 
 import numpy as np
 
-from survquant.arrays import Bools, Floats, Ints
+from survquant.arrays import Floats, Ints
 from survquant.data.cohort import Cohort
 from survquant.errors import InputError
 from survquant.kernels.screen.block import RiskSets
+from survquant.kernels.screen.weights import Timeline
 
 _MOST_EXTRA_EVENTS = 100_000
 
@@ -75,79 +74,15 @@ def _standardised(x: Floats) -> Floats:
     return centred / centred.std(axis=0)
 
 
-@dataclass(frozen=True)
-class PooledCurves:
-    """Counts by distinct time, over all strata, for any subsets of a cohort's rows.
-
-    Attributes:
-        exits: The rows by time, and `exit_bounds` how many of them end before each time.
-        entries: The rows by time of entry, and `entry_bounds` how many enter before each time.
-        group_times: The position of each group's time.
-    """
-
-    case: Floats
-    event: Bools
-    exits: Ints
-    exit_bounds: Ints
-    entries: Ints | None
-    entry_bounds: Ints | None
-    group_times: Ints
-
-    @classmethod
-    def of(cls, cohort: Cohort, sets: RiskSets) -> "PooledCurves":
-        time, entry = cohort.outcome.time, cohort.outcome.entry
-        times = np.append(np.unique(time), np.inf)
-        return cls(
-            *(cohort.case_weights(), cohort.outcome.event),
-            *(np.argsort(time), np.searchsorted(np.sort(time), times)),
-            None if entry is None else np.argsort(entry),
-            None if entry is None else np.searchsorted(np.sort(entry), times),
-            np.searchsorted(times, time[sets.order[sets.dying]]),
-        )
-
-    def weights(self, weighting: str, present: Bools) -> Floats:
-        """What `hazards.weights` gives for one sample, for many subsets at once, averaging 1."""
-        at_risk, survival, follow_up = self.before_groups(present)
-        # Follow-up reaches zero only once a subset has run out of rows.
-        inverse = np.divide(1, follow_up, out=np.zeros_like(follow_up), where=follow_up > 0)
-        weights = {
-            "ahr": lambda: survival * inverse,
-            "are": lambda: inverse,
-            "prentice": lambda: survival,
-            "breslow": lambda: at_risk,
-            "tarone-ware": lambda: np.sqrt(np.maximum(at_risk, 0)),
-        }[weighting]() * (at_risk > 0)
-        # Late entrants who follow a curve's fall to zero would be ignored, so no event counts.
-        weights[:, ((weights == 0) & (at_risk > 0)).any(axis=0)] = 0
-        return weights / np.maximum(weights.mean(axis=0), np.finfo(float).tiny)
-
-    def before_groups(self, present: Bools) -> tuple[Floats, Floats, Floats]:
-        """The number at risk, survival and follow-up, just before each group's time.
-
-        `present` is rows by subsets, and each answer is groups by subsets.
-        """
-        case = present * self.case[:, None]
-        staying = _tail_sums(case[self.exits], self.exit_bounds)
-        deaths = -np.diff(
-            _tail_sums((case * self.event[:, None])[self.exits], self.exit_bounds), axis=0
-        )
-        censored = -np.diff(staying, axis=0) - deaths
-        at_risk = staying[:-1]
-        if self.entries is not None and self.entry_bounds is not None:
-            at_risk = at_risk - _tail_sums(case[self.entries], self.entry_bounds[:-1])
-        survival, follow_up = _limit_before(deaths, at_risk), _limit_before(censored, staying[:-1])
-        return at_risk[self.group_times], survival[self.group_times], follow_up[self.group_times]
-
-
-def _tail_sums(values: Floats, starts: Ints) -> Floats:
-    sums = np.zeros((len(values) + 1, values.shape[1]))
-    np.cumsum(values[::-1], axis=0, out=sums[-2::-1])
-    return sums[starts]
-
-
-def _limit_before(events: Floats, at_risk: Floats) -> Floats:
-    curve = np.ones_like(events)
-    hazard = np.divide(events, at_risk, out=np.zeros_like(events), where=at_risk > 0)
-    hazard[hazard > 1 - 1e-12] = 1  # sums of fractional weights are not exact
-    np.cumprod(1 - hazard[:-1], axis=0, out=curve[1:])
-    return curve
+def lay_out_times(cohort: Cohort, sets: RiskSets) -> Timeline:
+    time, entry = cohort.outcome.time[sets.order], cohort.outcome.entry
+    entry = np.full(len(time), -np.inf) if entry is None else entry[sets.order]
+    times = np.unique(time)
+    return Timeline(
+        event=cohort.outcome.event[sets.order],
+        exits=np.argsort(time),
+        exiting=np.append(np.searchsorted(np.sort(time), times), len(time)),
+        entries=np.argsort(entry),
+        entering=np.append(0, np.searchsorted(np.sort(entry), times)),
+        group_times=np.searchsorted(times, time[sets.dying]),
+    )

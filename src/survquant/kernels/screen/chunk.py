@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from survquant.arrays import Floats
+from survquant.arrays import Bools, Floats
 from survquant.kernels.jit import kernel, step_kernel
 from survquant.kernels.screen.block import (
     Block,
@@ -21,7 +21,8 @@ from survquant.kernels.screen.block import (
 from survquant.kernels.screen.influence import find_influence
 from survquant.kernels.screen.newton import maximise
 from survquant.kernels.screen.sweep import sweep
-from survquant.kernels.screen.vectors import LANES, Lanes, by_lane
+from survquant.kernels.screen.vectors import LANES, Lanes, by_lane, workspaces
+from survquant.kernels.screen.weights import POWERS, Timeline, fill_weights
 
 
 class Fits(NamedTuple):
@@ -79,6 +80,18 @@ def differentiate_features(sets: RiskSets, values: Any, weights: Floats, beta: F
     block = new_block(sets, influence=False)
     _differentiate(sets, block, _any_layout(values), _split(weights), beta, derivatives)
     return _merge(derivatives, len(values))
+
+
+def weigh_features(
+    sets: RiskSets, timeline: Timeline, values: Any, weighting: str
+) -> tuple[Floats, Bools]:
+    """Each feature's own risk-set weights, and whether some of its deaths have none."""
+    blocks = -(-len(values) // LANES)
+    shapes = [(len(sets.order),), (len(timeline.exiting),), (len(sets.dying), blocks), (blocks,)]
+    x, by_time, weights, vanish = workspaces(shapes)
+    powers = POWERS[weighting]
+    fill_weights(sets, timeline, _any_layout(values), powers, (x, by_time), weights, vanish)
+    return _merge(weights, len(values)), _merge(vanish, len(values)) > 0
 
 
 def _any_layout(values: Any) -> Floats:
