@@ -1,6 +1,6 @@
 """Checks Laplace regression: that it is at a maximum, and that its intervals hold.
 
-Run as `python -m studies.laplace [optimality | coverage | large]`.
+Run as `python -m studies.laplace [bias | optimality | coverage | large]`.
 """
 
 import sys
@@ -104,7 +104,29 @@ def error_ratios(n, covariates, tau, censoring, replicates):
     return pd.DataFrame({kind: table["std_error"] / full for kind, table in errors.items()})
 
 
+def mean_effects(censoring, fixed_end, tau, spared=0.0):
+    """The estimated effect of x1, which is 0.4, by each method. `spared` people live far longer."""
+    effects = {"exact": [], "laplace": []}
+    for seed in range(20):
+        data = simulate.cohort(20_000, 1, censoring=censoring, fixed_end=fixed_end, seed=seed).data
+        data["spared"] = np.arange(len(data)) < spared * len(data)
+        time = data["true_time"] * np.exp(2 * data["spared"])
+        data["time"], data["event"] = (
+            time.clip(0, data["censoring_time"]),
+            time < data["censoring_time"],
+        )
+        formula = f"Surv(log(time), event) ~ x1{' + spared' if spared else ''}"
+        for method, found in effects.items():
+            fit = sq.quantile_regression(formula, data, taus=tau, method=method, replicates=0)
+            found.append(fit.table()["estimate"][1])
+    return {method: round(float(np.mean(found)), 3) for method, found in effects.items()}
+
+
 def main(parts):
+    if "bias" in parts:
+        print("One end date:", mean_effects(0.45, True, 0.4))
+        print("Random censoring:", mean_effects(0.45, False, 0.4))
+        print("Most people short of the percentile:", mean_effects(0.45, True, 0.4, spared=0.6))
     for scale in (None, "~ x1") if "optimality" in parts else ():
         errors = optimality(range(500), scale)
         score, height = errors.max(axis=0)
@@ -121,4 +143,4 @@ def main(parts):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["optimality", "coverage", "large"])
+    main(sys.argv[1:] or ["bias", "optimality", "coverage", "large"])

@@ -24,10 +24,15 @@ def test_other_spellings_of_right_censoring_give_its_fit(lung, outcome):
 
 
 @pytest.mark.parametrize("outcome", OUTCOMES)
-def test_the_default_takes_delayed_entry_and_intervals(lung, outcome):
-    data = lung.assign(entry=np.minimum(lung["time"] - 1, lung.index % 30), upper=lung["upper"] + 9)
-    fit = sq.quantile_regression(f"{outcome} ~ sex", data, taus=0.5, replicates=0)
-    assert_allclose(fit.table()["estimate"], [426, -156], atol=40)
+def test_the_default_takes_delayed_entry_and_intervals(outcome):
+    truth = sq.simulate.cohort(4_000, 1)
+    data = truth.data.assign(entry=np.arange(4_000) % 100, upper=lambda d: d["time"] + 1)
+    data["upper"] = data["upper"].where(data["event"] == 1)
+    if "entry" in outcome:
+        data = data.query("time > entry")
+    fit = sq.quantile_regression(f"{outcome} ~ x1", data, taus=0.5, replicates=0)
+    medians = np.exp(np.cumsum(truth.quantile_coefficients(0.5)))
+    assert_allclose(np.cumsum(fit.table()["estimate"]), medians, rtol=0.08)
 
 
 @pytest.mark.parametrize("outcome", OUTCOMES)
