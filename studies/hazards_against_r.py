@@ -3,7 +3,8 @@
 Run `python -m studies.hazards_against_r [COUNT]` with Rscript on the PATH. Data sets vary in ties,
 weights, strata, offsets, clusters and delayed entry. Where a definition differs on purpose, R is
 given ours: frequency weights are repeated rows, and dfbetas divide by the reported error. With
-sampling weights R's PH test and curve errors depend on the weights' units, and are skipped.
+sampling weights R's PH test and curve errors depend on the weights' units, and are skipped. R's
+robust score test leaves the offset out, so with one it is rebuilt from R's residuals at zero.
 """
 
 import sys
@@ -29,7 +30,13 @@ _R = """function(d) {
   fit <- do.call(coxph, c(call, if (robust) list(cluster = d$unit)))
   if (anyNA(coef(fit)) || max(abs(coef(fit))) > 10) return(list(finite = 0))
   plain <- if (robust) do.call(coxph, c(call, robust = FALSE)) else fit
-  out <- list(finite = 1, coefficients = coef(fit), variance = vcov(fit), likelihood = fit$loglik[2],
+  if (robust && any(d$o != 0)) {
+    call$iter.max <- 0
+    parts <- residuals(do.call(coxph, call), "score", collapse = d$unit, weighted = TRUE)
+    fit$rscore <- colSums(parts) %*% solve(crossprod(parts), colSums(parts))
+  }
+  out <- list(finite = 1, coefficients = coef(fit), variance = vcov(fit),
+              likelihood = fit$loglik[2],
               concordance = fit$concordance["concordance"], wald = fit$wald.test,
               score = if (robust) fit$rscore else fit$score,
               ratio = if (!robust) 2 * diff(fit$loglik))
@@ -81,8 +88,9 @@ def ours(data: pd.DataFrame) -> dict:
     first = data.iloc[0]
     kind = int(first["weighting"])
     weights = [{}, {"frequency_weights": "w"}, {"sampling_weights": "w"}][kind]
+    start = "start, " if first["delayed"] else ""
     fit = sq.cox(
-        f"Surv({'start, ' * int(first['delayed'])}time, cause == 1) ~ a + b + offset(o) + strata(s)",
+        f"Surv({start}time, cause == 1) ~ a + b + offset(o) + strata(s)",
         data,
         ties="efron" if first["efron"] else "breslow",
         cluster="family" if first["clustered"] else None,

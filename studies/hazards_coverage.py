@@ -1,4 +1,4 @@
-"""How often 95% intervals of the Cox family hold the truth: `python -m studies.hazards_coverage`."""
+"""How often the Cox family's intervals hold the truth: `python -m studies.hazards_coverage`."""
 
 from collections import defaultdict
 

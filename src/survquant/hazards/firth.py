@@ -60,7 +60,7 @@ def _penalty_gradient(sweep: Sweep) -> Floats:
     inverse = inverse_jacobian(sweep)
     whitened = x @ inverse
     lengths = np.einsum("ij,ij->i", whitened, x)
-    means = sweep.expected_means(None)
+    means = sweep.add_expected_means(None, np.zeros(x.shape))
     by_row = lengths * sweep.expected([None])[:, 0] - 2 * np.einsum("ij,ij->i", whitened, means)
     gradient = by_row @ x - lengths @ means
     gradient += 2 * (problem.deaths * np.einsum("kj,kj->k", mean @ inverse, mean)) @ mean

@@ -170,7 +170,11 @@ class Forecasts(Fitted):
         times = np.unique([start, *times, sets.times.max(), sets.time.max()])
         if by is None:
             table = self.predict_survival(new, times, level=level)
-            return table.rename(columns={"row": "group", "stratum": "group"})
+            if "row" in table:  # labels may repeat, and positions cannot
+                repeats = table["row"].nunique() * len(times) < len(table)
+                rows = table.index // len(times) if repeats else table["row"]
+                return table.assign(group=[f"Row {row}" for row in rows])
+            return table.rename(columns={"stratum": "group"})
         if new is None:
             raise InputError("Adjusted curves average over a cohort: give the data as well as by=.")
         return self.average_survival(new, times, by=by, level=level)

@@ -1,7 +1,7 @@
 """The arrays that define a model of the Cox family, sorted for the sweep."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,10 @@ import numpy as np
 from survquant.arrays import Bools, Floats, Ints
 from survquant.errors import InputError
 from survquant.hazards.risk_sets import RiskSets, Spans, find_risk_sets
+from survquant.inference.parallel import parallel_map
 from survquant.kernels.risk_sets import arrange_rows
+
+TASK_ROWS = 1 << 16
 
 Profile = Floats | None
 """A number for each risk set, or None if all are 1."""
@@ -153,7 +156,7 @@ class Problem:
 
 def product(*profiles: Profile) -> Profile:
     present = [profile for profile in profiles if profile is not None]
-    return np.prod(present, axis=0) if len(present) > 1 else next(iter(present), None)
+    return reduce(np.multiply, present) if present else None
 
 
 def build_problem(
@@ -192,7 +195,12 @@ def build_problem(
     shares = np.full(len(x), 1 / len(x)) if weights is None else weights / weights.sum()
     columns = np.ascontiguousarray(x.T, dtype=np.float64)
     centre, arranged = columns @ shares, np.empty(x.shape)
-    arrange_rows(columns, centre, sets.unsort(np.arange(len(x))), arranged)
+    places = sets.unsort(np.arange(len(x)))
+
+    def move(start: int) -> None:
+        arrange_rows(columns, start, centre, places[start : start + TASK_ROWS], arranged)
+
+    list(parallel_map(move, range(0, len(x), TASK_ROWS)))
     names = names or tuple(f"x{at + 1}" for at in range(x.shape[1]))
     return Problem(
         sets=sets,

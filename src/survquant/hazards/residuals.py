@@ -7,6 +7,7 @@ from survquant.arrays import Floats
 from survquant.curves.events import timeline
 from survquant.hazards.problem import Lingering, product
 from survquant.hazards.sweep import Sweep, sum_over_rows, sum_over_sets
+from survquant.kernels.risk_sets import scale_rows
 
 
 def observed_and_expected(sweep: Sweep) -> tuple[Floats, Floats]:
@@ -46,17 +47,22 @@ def score_parts(sweep: Sweep) -> Floats:
 
 def _score_parts(sweep: Sweep, profile: Floats | None) -> Floats:
     problem, sets = sweep.problem, sweep.problem.sets
+    if problem.lingering is None:
+        parts = np.zeros(problem.x.shape)
+    else:
+        parts = _censoring_parts(sweep, problem.lingering, profile)
+    sweep.add_expected_means(profile, parts)
     observed = np.zeros(len(problem.x))
     observed[sets.events] = problem.at_events(profile)
     surplus = observed - sweep.expected([profile])[:, 0]
-    parts = sweep.expected_means(profile)
-    step = 4096  # a block at a time needs no further copy of x
+    step = 1024  # a block at a time needs no further copy of x
     for start in range(0, len(parts), step):
         rows = slice(start, start + step)
-        parts[rows] += surplus[rows, None] * problem.x[rows]
-        parts[rows] -= observed[rows, None] * sweep.mean.take(sets.spans.last[rows], axis=0)
-    if problem.lingering is not None:
-        parts += _censoring_parts(sweep, problem.lingering, profile)
+        own, means = problem.x[rows].copy(), sweep.mean.take(sets.spans.last[rows], axis=0)
+        scale_rows(own, surplus[rows])
+        scale_rows(means, observed[rows])
+        parts[rows] += own
+        parts[rows] -= means
     return parts
 
 
@@ -68,18 +74,22 @@ def _censoring_parts(sweep: Sweep, lingering: Lingering, profile: Floats | None)
     """
     problem, sets, x = sweep.problem, sweep.problem.sets, sweep.problem.x
     hazard = sweep.hazard if profile is None else sweep.hazard * profile
-    by_row = x * sum_over_sets(sweep.lingering_layers(), np.ones((len(sets), 1)), hazard, len(x))
-    by_row -= sum_over_sets(sweep.lingering_layers(), sweep.mean, hazard, len(x))
     total, by_set = sum_over_rows(sweep.lingering_layers(), x)
     by_set -= total[:, None] * sweep.mean
-    by_set *= hazard[:, None]
+    scale_rows(by_set, -hazard)
+    # Only its time matters, so what a set gets is booked to one of its events.
+    by_row = np.zeros(x.shape)
+    by_row[sets.events[np.flatnonzero(np.diff(sets.event_sets, prepend=-1))]] = by_set
+    del total, by_set
+    sum_over_sets(sweep.lingering_layers(), sweep.mean, -hazard, by_row)
+    ones = np.ones((len(sets), 1))
+    expected = sum_over_sets(sweep.lingering_layers(), ones, hazard, np.zeros((len(x), 1)))[:, 0]
 
     line = timeline(sets.time)
-    table, set_places = line.tabulate(lingering.censored, problem.weights), np.empty(len(sets), int)
-    set_places[sets.event_sets] = line.last[sets.events]
-    share, hazard = 1 / table.at_risk, table.hazard()
-    for column, sets_column in zip(by_row.T, by_set.T, strict=True):
-        steps = line.total_leaving(column) - np.bincount(set_places, sets_column, len(share))
+    share = 1 / line.total_at_risk(np.ones(len(x)) if problem.weights is None else problem.weights)
+    hazard = line.tabulate(lingering.censored, problem.weights).hazard()
+    for column, values in zip(by_row.T, x.T, strict=True):
+        steps = line.total_leaving(column + expected * values)
         effect = (np.cumsum(steps) - steps) * share
         column[:] = lingering.censored * effect[line.last] - np.cumsum(effect * hazard)[line.last]
     if problem.weights is not None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -55,9 +56,16 @@ class Spans:
         sum_over_rows(x, risk, self.rows, self.first, self.last, self.restart, total, moment)
         return total, moment
 
-    def sum_over_sets(self, risk: Floats, values: Floats, sums: Floats) -> None:
-        """Add risk · Σ values, over each row's sets, to `sums`. This overwrites `values`."""
-        sum_over_sets(values, risk, self.rows, self.first, self.last, self.restart, sums)
+    def sum_over_sets(self, risk: Floats, steps: Floats, values: Floats, sums: Floats) -> None:
+        """Add to each row of `sums` its risk times Σ steps · values over its sets."""
+        width = values.shape[1]
+        # Taking large values in two halves keeps the peak of memory down.
+        edges = [0, width] if values.size < 1 << 19 else [0, width // 2, width]
+        rows = (self.rows, self.first, self.last, self.restart)
+        for start, stop in pairwise(edges):
+            sum_over_sets(
+                values, steps, risk, *rows, np.empty((len(steps), stop - start)), start, sums
+            )
 
 
 @dataclass(frozen=True, eq=False)

@@ -66,12 +66,14 @@ def refit(problem: Problem, start: Floats, free: Bools, scale: Floats) -> Soluti
 
 def identify(sweep: Sweep) -> Floats:
     """Refuse coefficients that carry no information, and return the scale of each."""
-    problem, information = sweep.problem, sweep.score_variance.copy()
+    problem = sweep.problem
+    symmetric = problem.has_likelihood
+    information = (sweep.jacobian if symmetric else sweep.score_variance).copy()
     for block in problem.blocks:
-        profile = product(block.shape, block.weights)
-        deaths = sweep.deaths(product(profile, profile))
+        again = None if symmetric else block.weights
+        deaths = sweep.deaths(product(block.shape, block.shape, block.weights, again))
         # The information is a difference, so what is tiny beside its parts is rounding error.
-        parts = np.einsum("k,kj,kj->j", deaths, sweep.mean, sweep.mean)[block.columns]
+        parts = (deaths @ sweep.mean**2)[block.columns]
         lost = block.at[information[block.at, block.at] <= 1e-11 * parts]
         information[lost, lost] = 0
     refuse_redundant(information, problem.names, " among those at risk at each event")

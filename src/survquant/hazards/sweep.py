@@ -12,13 +12,14 @@ import numpy as np
 
 from survquant.arrays import Floats
 from survquant.hazards.expansion import Trend, expand
-from survquant.hazards.problem import Problem, Profile, product
+from survquant.hazards.problem import TASK_ROWS, Problem, Profile, product
 from survquant.hazards.risk_sets import Spans
-from survquant.kernels.risk_sets import efron_sums
+from survquant.inference.parallel import parallel_map
+from survquant.kernels.risk_sets import efron_sums, scale_rows
 
 # A row whose log risk is this far from the rest counts for all or nothing, and is held there.
 LOG_RISK_LIMIT = 250.0
-_BLOCK_CELLS = 1 << 15
+_BLOCK_PRODUCTS = 1 << 18
 
 
 class Layer(NamedTuple):
@@ -61,7 +62,7 @@ class Sweep:
         self.problem, self.coefficients = problem, coefficients
         self._predict()
         self.total, self.mean = sum_over_rows(self.layers(), problem.x)
-        self.mean /= self.total[:, None]
+        scale_rows(self.mean, 1 / self.total)
         self.hazard = problem.deaths / self.total
         self.efron = self._correct_ties()
 
@@ -196,21 +197,22 @@ class Sweep:
         for at, profile in enumerate(profiles):
             if profile is not None:
                 scales[:, at] = profile
-        sums = sum_over_sets(self.layers(), scales, self.hazard, len(self.log_risk))
+        sums = np.zeros((len(self.log_risk), len(profiles)))
+        sum_over_sets(self.layers(), scales, self.hazard, sums)
         if (tied := self.problem.tied) and self.efron:
             relief = self.efron.relief * (self.problem.deaths / self.total)[tied.sets]
-            tied.spans.sum_over_sets(self._own_risk, -relief[:, None] * scales[tied.sets], sums)
+            tied.spans.sum_over_sets(self._own_risk, -relief, scales[tied.sets], sums)
         return sums
 
-    def expected_means(self, profile: Profile) -> Floats:
+    def add_expected_means(self, profile: Profile, sums: Floats) -> Floats:
         """As `expected`, with every step of the hazard multiplied by its set's mean of x."""
         hazard = self.hazard if profile is None else self.hazard * profile
+        sum_over_sets(self.layers(), self.hazard_means(), hazard, sums)
         if not (tied := self.problem.tied) or not (efron := self.efron):
-            return sum_over_sets(self.layers(), self.mean, hazard, len(self.log_risk))
-        sums = sum_over_sets(self.layers(), self.hazard_means(), hazard, len(self.log_risk))
+            return sums
         relief = efron.relief[:, None] * self.mean[tied.sets] + efron.variance[:, None] * efron.gap
-        relief *= -(self.deaths(profile) / self.total)[tied.sets, None]
-        tied.spans.sum_over_sets(self._own_risk, relief, sums)
+        steps = (self.deaths(profile) / self.total)[tied.sets]
+        tied.spans.sum_over_sets(self._own_risk, -steps, relief, sums)
         return sums
 
     def hazard_means(self) -> Floats:
@@ -230,7 +232,7 @@ def sum_over_rows(layers: Iterable[Layer], x: Floats) -> tuple[Floats, Floats]:
         total, moment = spans.sum_over_rows(risk, x)
         if factor is not None:
             total *= factor
-            moment *= factor[:, None]
+            scale_rows(moment, factor)
         if sums is not None:
             total += sums[0]
             moment += sums[1]
@@ -239,20 +241,29 @@ def sum_over_rows(layers: Iterable[Layer], x: Floats) -> tuple[Floats, Floats]:
     return sums
 
 
-def sum_over_sets(layers: Iterable[Layer], values: Floats, hazard: Floats, rows: int) -> Floats:
-    """For each row, Σ risk · hazard · values over its sets."""
-    sums = np.zeros((rows, values.shape[1]))
+def sum_over_sets(layers: Iterable[Layer], values: Floats, hazard: Floats, sums: Floats) -> Floats:
+    """Add to each row of `sums` its Σ risk · hazard · values over its sets."""
     for spans, risk, factor in layers:
-        steps = hazard if factor is None else hazard * factor
-        spans.sum_over_sets(risk, values * steps[:, None], sums)
+        spans.sum_over_sets(risk, hazard if factor is None else hazard * factor, values, sums)
     return sums
 
 
 def cross_products(x: Floats, weights: Floats) -> Floats:
-    """X' diag(weights) X, in blocks that stay in the cache."""
+    """X' diag(weights) X, in blocks that stay in the cache and wake no threads in BLAS."""
     width = x.shape[1]
-    step, products = max(_BLOCK_CELLS // max(width, 1), 256), np.zeros((width, width))
-    for start in range(0, len(x), step):
-        block = x[start : start + step]
-        products += (block * weights[start : start + step, None]).T @ block
-    return products
+    step = max(_BLOCK_PRODUCTS // max(width, 4) ** 2, 64 if width <= 64 else 1024)
+
+    def part(first: int) -> Floats:
+        rows = x[first : first + TASK_ROWS]
+        sizes = np.ascontiguousarray(weights[first : first + TASK_ROWS])
+        products = np.zeros((width, width))
+        for start in range(0, len(rows), step):
+            block = rows[start : start + step]
+            scaled = block.copy()
+            scale_rows(scaled, sizes[start : start + step])
+            products += scaled.T @ block
+        return products
+
+    if len(x) <= TASK_ROWS:
+        return part(0)
+    return sum(parallel_map(part, range(0, len(x), TASK_ROWS)), np.zeros((width, width)))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from survquant.arrays import Bools, Floats
-from survquant.curves.events import event_table
+from survquant.curves.events import event_table, timeline
 from survquant.errors import check_choice
 
 WEIGHTINGS = ("ahr", "are", "prentice", "breslow", "tarone-ware")
@@ -34,13 +34,16 @@ def risk_set_weights(
     check_choice("weighting", weighting, WEIGHTINGS)
     if weighting == "are":
         return 1 / censoring_curve(times, time, event, weights, final)
-    table = event_table(time, event, weights, entry)
+    line = timeline(time, entry)
+    table = line.tabulate(event, weights)
     if weighting in ("breslow", "tarone-ware"):
         at_risk = table.lookup(table.at_risk, times)
         return at_risk if weighting == "breslow" else np.sqrt(at_risk)
     survival = table.survival_at(times, before=True)
     if weighting == "prentice":
         return survival
+    if entry is None and final is None:
+        return survival / line.tabulate(~event, weights).survival_at(times, before=True)
     return survival / censoring_curve(times, time, event, weights, final)
 
 

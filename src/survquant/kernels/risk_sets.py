@@ -49,28 +49,51 @@ def sum_over_rows(
 
 @vector_kernel
 def sum_over_sets(
-    values: Floats, risk: Floats, rows: Ints, first: Ints, last: Ints, restart: Bools, sums: Floats
+    values: Floats,
+    steps: Floats,
+    risk: Floats,
+    rows: Ints,
+    first: Ints,
+    last: Ints,
+    restart: Bools,
+    running: Floats,
+    column: int,
+    sums: Floats,
 ) -> None:
-    """Add to each row of `sums` its risk times Σ values over its risk sets. Overwrites `values`."""
-    width = values.shape[1]
-    for k in range(1, len(values)):
+    """Add to each row of `sums` its risk times Σ steps · values over its risk sets.
+
+    It takes as many columns, from `column` on, as the work space `running` has.
+    """
+    width, skip = np.uint64(running.shape[1]), np.uint64(column)
+    for k in range(len(steps)):
+        later, earlier, step = np.uint64(k), np.uint64(k - 1), steps[k]
+        for j in range(width):
+            running[later, j] = step * values[later, skip + j]
         if not restart[k]:
-            later, earlier = np.uint64(k), np.uint64(k - 1)
             for j in range(width):
-                values[later, j] += values[earlier, j]
+                running[later, j] += running[earlier, j]
     for at in range(len(rows)):
         row = np.uint64(rows[at])
         size, end, begin = risk[row], np.uint64(last[row]), first[row]
         if restart[begin]:
             for j in range(width):
-                sums[row, j] += size * values[end, j]
+                sums[row, skip + j] += size * running[end, j]
         else:
             before = np.uint64(begin - 1)
             for j in range(width):
-                sums[row, j] += size * (values[end, j] - values[before, j])
+                sums[row, skip + j] += size * (running[end, j] - running[before, j])
 
 
-@kernel
+@vector_kernel
+def scale_rows(x: Floats, factors: Floats) -> None:
+    """Multiply each row by its factor. NumPy's broadcasting is slow on short rows."""
+    for row in range(len(factors)):
+        factor = factors[row]
+        for j in range(x.shape[1]):
+            x[row, j] *= factor
+
+
+@vector_kernel
 def efron_sums(counts: Floats, shares: Floats, sums: Floats) -> None:
     """Fill `sums` with the means of log(1 − fρ), c, c² and c³, where c = f / (1 − fρ).
 
@@ -80,7 +103,7 @@ def efron_sums(counts: Floats, shares: Floats, sums: Floats) -> None:
         count, done = counts[k], 0.0
         logs = ones = squares = cubes = 0.0
         while done < count:
-            batch = max(1.0, (count - done) // _SINGLE_TERMS)
+            batch = max(1.0, np.floor((count - done) * (1 / _SINGLE_TERMS)))
             fraction = (done + (batch - 1) / 2) / count
             weight = min(batch, count - done) / count
             left = 1 - fraction * shares[k]
@@ -94,9 +117,9 @@ def efron_sums(counts: Floats, shares: Floats, sums: Floats) -> None:
 
 
 @kernel
-def arrange_rows(columns: Floats, centre: Floats, places: Ints, x: Floats) -> None:
-    """Fill `x` with centred rows, each moved to its place."""
+def arrange_rows(columns: Floats, start: int, centre: Floats, places: Ints, x: Floats) -> None:
+    """Fill `x` with the centred rows from `start`, each moved to its place."""
     for row in range(len(places)):
         place = np.uint64(places[row])
         for j in range(len(centre)):
-            x[place, j] = columns[j, row] - centre[j]
+            x[place, j] = columns[j, np.uint64(start + row)] - centre[j]

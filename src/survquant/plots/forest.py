@@ -40,7 +40,7 @@ def plot_forest(
 
     figure = new_figure(7.0, 1.1 + 0.3 * grouped + len(labels) * (0.08 + 0.2 * len(groups)))
     axes = tidy(figure.add_subplot())
-    low, high = _set_scale(axes, values[drawable], ratios)
+    low, high = set_scale(axes, values[drawable], ratios)
     for kind, group in enumerate(groups):
         rows, colour = kinds == kind, COLOURS[kind % len(COLOURS)]
         axes.hlines(heights[rows], *values[rows, 1:].clip(low, high).T, color=colour, linewidth=1.4)
@@ -60,7 +60,8 @@ def plot_forest(
     return figure
 
 
-def _set_scale(axes: Axes, values: np.ndarray, ratios: bool) -> tuple[float, float]:
+def set_scale(axes: Axes, values: np.ndarray, ratios: bool) -> tuple[float, float]:
+    """Fit the axis to finite values, draw the line of no effect, and return the limits."""
     spots = np.append(np.log(values) if ratios else values, 0)
     margin = 0.06 * (np.ptp(spots) or 1)
     ends = np.array([spots.min() - margin, spots.max() + margin])
