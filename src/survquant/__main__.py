@@ -1,0 +1,5 @@
+"""Runs the command line as `python -m survquant`."""
+
+from survquant.cli.main import main
+
+main()

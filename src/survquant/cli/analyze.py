@@ -1,0 +1,107 @@
+"""`survquant analyze`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import survquant as sq
+from survquant.cli import terminal
+from survquant.cli.options import (
+    Censored,
+    Formula,
+    Horizon,
+    Reading,
+    Replicates,
+    ScreenMethod,
+    Seed,
+    Subjects,
+    Taus,
+    given,
+    label,
+    numbers,
+    option,
+    words,
+)
+
+_TRIAL, _MARKERS = "Trials", "Markers"
+
+
+def analyze(
+    reading: Reading,
+    formula: Formula,
+    subjects: Subjects,
+    out: Annotated[Path, option("The folder for the report.", "DIR")] = Path("report"),
+    taus: Taus = None,
+    group: Annotated[
+        str | None, option("The groups to compare. By default, the first factor.", "TERM")
+    ] = None,
+    baseline: Annotated[str | None, option("More columns for the baseline table.", "LIST")] = None,
+    event_name: Annotated[
+        str | None, option("What to call the event, such as death or relapse.", "WORDS")
+    ] = None,
+    horizon: Horizon = None,
+    cause: Annotated[
+        str | None, option("With competing risks, the event of interest.", "VALUE")
+    ] = None,
+    censored: Censored = "0",
+    formats: Annotated[
+        str | None, option("Also save as markdown, latex, svg, pdf or png.", "LIST")
+    ] = None,
+    row_level: Annotated[
+        bool, option("List dropped rows and unmatched samples, with IDs.", name="--row-level")
+    ] = False,
+    replicates: Replicates = None,
+    seed: Seed = None,
+    received: Annotated[
+        str | None, option("The treatment received; the groups are as assigned.", "COLUMN", _TRIAL)
+    ] = None,
+    subgroup: Annotated[
+        list[str] | None, option("Compare the groups within it. Repeatable.", "TERM", _TRIAL)
+    ] = None,
+    features: Annotated[
+        str | None, option("A matrix of markers to screen, matched by --id.", "FILE", _MARKERS)
+    ] = None,
+    screen: Annotated[ScreenMethod, option("The method of the screen.", panel=_MARKERS)] = "cox",
+    annotation: Annotated[str | None, option("Their genes or positions.", "FILE", _MARKERS)] = None,
+    markers: Annotated[int, option("How many enter the joint model.", "N", _MARKERS)] = 5,
+) -> None:
+    """Write a report, with its tables beside it as CSV."""
+    from survquant.report.result import suffix_of
+    from survquant.report.saving import PAGE, check_writable
+
+    wanted = words(formats) or []
+    for name in wanted:
+        suffix_of(name)
+    check_writable(out.expanduser(), [PAGE])
+    with terminal.announce_compiling():
+        report = sq.analyze(
+            formula,
+            reading.source(),
+            taus=numbers("--taus", taus),
+            group=group,
+            unit=reading.unit,
+            event_name=event_name,
+            horizon=horizon,
+            baseline=words(baseline) or [],
+            cause=None if cause is None else label(cause),
+            censored=label(censored),
+            received=received,
+            subgroups=subgroup or [],
+            features=features,
+            screen=screen,
+            annotation=annotation,
+            markers=markers,
+            row_level=row_level,
+            **given(replicates=replicates, seed=seed),
+            **subjects.given(),
+        )
+    page = report.write(out, formats=wanted)
+    for note in report.notes:
+        terminal.say(note, aside=True)
+    for heading, sentences in report.findings.items():
+        terminal.say(heading, style="bold")
+        for sentence in sentences:
+            terminal.say(sentence, indent=2)
+    for omission in report.omissions:
+        terminal.say(omission, style="yellow", aside=True)
+    print()
+    terminal.say(f"The report is {page}", style="bold")

@@ -1,0 +1,11 @@
+"""`survquant fit MODEL`: a command for each model."""
+
+import typer
+
+from survquant.cli.fit import curves, hazards, percentiles
+from survquant.cli.options import command
+
+app = typer.Typer(no_args_is_help=True, help="Fit one model and print its table.")
+
+for _model in (*curves.MODELS, *percentiles.MODELS, *hazards.MODELS):
+    command(app)(_model)

@@ -1,0 +1,116 @@
+"""The commands for the Cox family."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+import survquant as sq
+from survquant.cli import terminal
+from survquant.cli.options import (
+    Censored,
+    Formula,
+    Reading,
+    Subjects,
+    given,
+    label,
+    numbers,
+    option,
+    pairs,
+)
+from survquant.cli.output import Output
+from survquant.errors import InputError
+
+
+@dataclass(frozen=True)
+class Family:
+    """The options that the three models share."""
+
+    time_effect: Annotated[
+        list[str] | None,
+        option("An effect that changes: age=log, age=linear or age=90,365.", "TERM=SHAPE"),
+    ] = None
+    intervals: Annotated[
+        Literal["wald", "score", "likelihood-ratio"] | None, option("The test behind intervals.")
+    ] = None
+    table: Annotated[
+        Literal["coefficients", "ph-test", "term-tests", "global-tests", "baseline-hazard"],
+        option("The table to give."),
+    ] = "coefficients"
+
+    def time_effects(self) -> dict[str, Any] | None:
+        shapes = pairs("--time-effect", self.time_effect)
+        return shapes and {
+            term: shape if shape.isalpha() else numbers("--time-effect", shape)
+            for term, shape in shapes.items()
+        }
+
+    def show(self, fit: Any, output: Output) -> None:
+        if self.table == "coefficients":
+            output.show(fit, self.intervals and fit.table(intervals=self.intervals))
+        elif self.intervals:
+            raise InputError("--intervals applies only to the table of coefficients.")
+        else:
+            output.show(fit, getattr(fit, self.table.replace("-", "_"))())
+
+
+def cox(
+    reading: Reading,
+    formula: Formula,
+    subjects: Subjects,
+    output: Output,
+    family: Family,
+    ties: Annotated[Literal["efron", "breslow"], option("The method for tied times.")] = "efron",
+    firth: Annotated[bool, option("Apply Firth's correction.", name="--firth")] = False,
+    cause: Annotated[str | None, option("Model this competing cause's hazard.", "VALUE")] = None,
+    censored: Censored = "0",
+) -> None:
+    """Cox regression."""
+    options = given(time_effects=family.time_effects(), cause=cause and label(cause))
+    options |= {"ties": ties, "firth": firth, "censored": label(censored)}
+    data = output.read(reading)
+    with terminal.announce_compiling():
+        family.show(sq.cox(formula, data, **options, **subjects.given()), output)
+
+
+def weighted_cox(
+    reading: Reading,
+    formula: Formula,
+    subjects: Subjects,
+    output: Output,
+    family: Family,
+    weighting: Annotated[
+        list[str] | None,
+        option("ahr (default), are, prentice, breslow or tarone-ware; or TERM=NAME.", "NAME"),
+    ] = None,
+    variance: Annotated[
+        Literal["robust", "lin-sasieni", "jackknife", "normalized"], option("The variance.")
+    ] = "robust",
+    truncate: Annotated[float | None, option("Cap the weights at this quantile.", "SHARE")] = None,
+) -> None:
+    """Weighted Cox regression, for average hazard ratios."""
+    is_shared = weighting and len(weighting) == 1 and "=" not in weighting[0]
+    weights = weighting[0] if weighting and is_shared else pairs("--weighting", weighting)
+    options = given(time_effects=family.time_effects(), weighting=weights, truncate=truncate)
+    data = output.read(reading)
+    with terminal.announce_compiling():
+        fit = sq.weighted_cox(formula, data, variance=variance, **options, **subjects.given())
+        family.show(fit, output)
+
+
+def fine_gray(
+    reading: Reading,
+    formula: Formula,
+    subjects: Subjects,
+    output: Output,
+    family: Family,
+    cause: Annotated[str, option("The event of interest.", "VALUE")],
+    censored: Censored = "0",
+) -> None:
+    """Fine-Gray regression, for the cumulative incidence of one cause."""
+    options = given(time_effects=family.time_effects(), censored=label(censored))
+    data = output.read(reading)
+    with terminal.announce_compiling():
+        fit = sq.fine_gray(formula, data, cause=label(cause), **options, **subjects.given())
+        family.show(fit, output)
+
+
+MODELS = (cox, weighted_cox, fine_gray)

@@ -1,0 +1,52 @@
+"""The `survquant` command."""
+
+from typing import Annotated
+
+import typer
+
+import survquant
+from survquant.cli import fit, terminal
+from survquant.cli.analyze import analyze
+from survquant.cli.options import command
+from survquant.cli.screen import screen
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+command(app)(analyze)
+command(app)(screen)
+app.add_typer(fit.app, name="fit")
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"survquant {survquant.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _describe(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Survival analysis beyond the single hazard ratio.
+
+    Try: survquant analyze lung "Surv(time, event) ~ sex"
+    """
+
+
+@command(app)
+def datasets() -> None:
+    """List the example data sets, with their columns."""
+    for name in survquant.datasets.names():
+        terminal.say(name, style="bold")
+        terminal.say(survquant.datasets.describe(name), indent=2)
+        terminal.say(", ".join(survquant.datasets.load(name).columns), style="dim", indent=2)
+
+
+def main() -> None:
+    app(prog_name="survquant")

@@ -1,0 +1,157 @@
+"""The arguments and options that several commands share."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from survquant.cli import terminal
+from survquant.errors import InputError
+
+if TYPE_CHECKING:
+    from survquant.report.source import Source
+
+Command = Callable[..., None]
+
+
+def option(
+    help: str, metavar: str | None = None, panel: str | None = None, name: str | None = None
+) -> Any:
+    """An option. A flag needs its `name`, or it also gets a form that starts with --no."""
+    names, shown = [name] if name else [], "" if name else metavar
+    return typer.Option(*names, help=help, metavar=shown, rich_help_panel=panel)
+
+
+def _reading(help: str, metavar: str = "COLUMN") -> Any:
+    return option(help, metavar, "Reading DATA")
+
+
+def _subjects(help: str) -> Any:
+    return option(help, "COLUMN", "Subjects and weights")
+
+
+Data = Annotated[
+    str,
+    typer.Argument(
+        metavar="DATA",
+        help="A CSV, TSV, Excel, Parquet, Stata, SAS or SPSS file, or an example data set.",
+    ),
+]
+Formula = Annotated[
+    str, typer.Argument(metavar="FORMULA", help='Such as "Surv(time, event) ~ age + sex".')
+]
+Taus = Annotated[str | None, option("Percentiles as shares, such as 0.2,0.5.", "LIST")]
+Seed = Annotated[int | None, option("The same seed gives the same result.", "N")]
+Replicates = Annotated[int | None, option("Bootstrap replicates: 500, or 0 for none.", "N")]
+Censored = Annotated[str, option("With competing risks, the value for censoring.", "VALUE")]
+Horizon = Annotated[float | None, option("Where restricted means end.", "TIME")]
+ScreenMethod = Literal["cox", "weighted-cox", "quantile-adaptive", "quantile-score"]
+
+
+@dataclass(frozen=True)
+class Reading:
+    data: Data
+    sheet: Annotated[str | None, _reading("The sheet of a workbook.", "NAME")] = None
+    decimal: Annotated[str | None, _reading("The decimal mark, if it is unclear.", "MARK")] = None
+    entry: Annotated[str | None, _reading("Makes the column time: from this date.")] = None
+    exit: Annotated[str | None, _reading("Makes the column time: up to this date or day.")] = None
+    death: Annotated[str | None, _reading("Makes time and event: the date or day of death.")] = None
+    last_contact: Annotated[str | None, _reading("With --death, the end for the living.")] = None
+    status: Annotated[str | None, _reading("With --death, the vital status.")] = None
+    date_format: Annotated[str | None, _reading("Such as %d/%m/%Y.", "FORMAT")] = None
+    unit: Annotated[
+        str | None, _reading("The unit of time: days, weeks, months or years.", "UNIT")
+    ] = None
+
+    def source(self) -> "Source":
+        from survquant.report.source import Source
+
+        options = dataclasses.asdict(self)
+        return Source(options.pop("data"), **options)
+
+
+@dataclass(frozen=True)
+class Weights:
+    frequency_weights: Annotated[str | None, _subjects("How many subjects a row stands for.")] = (
+        None
+    )
+    sampling_weights: Annotated[str | None, _subjects("Inverse-probability weights.")] = None
+
+    def given(self) -> dict[str, Any]:
+        return given(**dataclasses.asdict(self))
+
+
+@dataclass(frozen=True)
+class Individuals(Weights):
+    id: Annotated[str | None, _subjects("Names the subject.")] = None
+
+
+@dataclass(frozen=True)
+class Subjects(Individuals):
+    cluster: Annotated[str | None, _subjects("Marks related subjects.")] = None
+
+
+def command(app: typer.Typer, name: str | None = None) -> Callable[[Command], Command]:
+    """Register a command. A parameter that is a dataclass gives it an option for each field."""
+
+    def register(function: Command) -> Command:
+        own = inspect.signature(function).parameters
+        groups = {
+            name: (parameter.annotation, inspect.signature(parameter.annotation).parameters)
+            for name, parameter in own.items()
+            if hasattr(parameter.annotation, "__dataclass_fields__")
+        }
+        flat = [
+            parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+            for name in own
+            for parameter in (groups[name][1].values() if name in groups else [own[name]])
+        ]
+        names = [parameter.name for parameter in flat]
+
+        @functools.wraps(function)
+        def run(**values: Any) -> None:
+            for name, (group, fields) in groups.items():
+                values[name] = group(**{field: values.pop(field) for field in fields})
+            with terminal.plain_errors(names):
+                function(**values)
+
+        run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+        app.command(name, no_args_is_help=bool(flat))(run)
+        return function
+
+    return register
+
+
+def given(**options: Any) -> dict[str, Any]:
+    """The options that were set, so that the others keep the library's defaults."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def words(text: str | None) -> list[str] | None:
+    """A list that is separated by commas."""
+    return None if text is None else [word.strip() for word in text.split(",") if word.strip()]
+
+
+def numbers(name: str, text: str | None) -> list[float] | None:
+    try:
+        return None if text is None else [float(word) for word in words(text) or [""]]
+    except ValueError:
+        raise InputError(f"{name} takes numbers with commas between, not {text!r}.") from None
+
+
+def label(text: str) -> Hashable:
+    """A value of a column, which is a whole number if it is written as one."""
+    return int(text) if text.isdecimal() and text == str(int(text)) else text
+
+
+def pairs(name: str, texts: list[str] | None) -> dict[str, str] | None:
+    """Options that are written TERM=VALUE."""
+    if not all("=" in text for text in texts or []):
+        raise InputError(f"{name} is written as TERM=VALUE, as in age=log.")
+    parts = (text.rpartition("=") for text in texts or [])
+    return {term.strip(): value.strip() for term, _, value in parts} or None

@@ -1,0 +1,80 @@
+"""Reads a command's data, and prints or saves a model's table."""
+
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from survquant.cli import terminal
+from survquant.cli.options import Reading, option
+from survquant.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from survquant.inference.result import Result
+
+_PANEL = "Output"
+
+
+@dataclass(frozen=True)
+class Output:
+    csv: Annotated[bool, option("Print CSV, with every digit.", panel=_PANEL, name="--csv")] = False
+    format: Annotated[
+        Literal["csv", "markdown", "latex"] | None, option("Print in this format.", panel=_PANEL)
+    ] = None
+    out: Annotated[
+        Path | None, option("Save the table: .csv, .tsv, .parquet, .md or .tex.", "FILE", _PANEL)
+    ] = None
+    plot: Annotated[Path | None, option("Save a plot: .svg, .pdf or .png.", "FILE", _PANEL)] = None
+
+    def read(self, reading: Reading, *other_inputs: str) -> "pd.DataFrame":
+        """The data, once it is clear that the output can be written."""
+        from survquant.report.export import FIGURE_FILES, TABLE_FILES, check_target
+
+        if self.csv and self.format not in (None, "csv"):
+            raise InputError("Give --csv or --format, not both.")
+        inputs = [Path(name).expanduser() for name in (reading.data, *other_inputs)]
+        for file, suffixes in ((self.out, TABLE_FILES), (self.plot, FIGURE_FILES)):
+            if file is not None:
+                check_target(file.expanduser(), suffixes, inputs)
+        return read_data(reading)
+
+    def show(self, result: Any, table: "pd.DataFrame | None" = None) -> None:
+        """Print and save a table of a result. With none, people get its summary."""
+        from survquant.report.export import export, table_text
+
+        if self.plot is not None:
+            if not hasattr(result, "plot"):
+                raise InputError(f"{result.title} has no plot. Leave --plot out.")
+            export(result.plot(), self.plot)
+        if self.out is not None:
+            export(result if table is None else table, self.out)
+        if format := "csv" if self.csv else self.format:
+            sys.stdout.flush()
+            sys.stdout.buffer.write(table_text(result if table is None else table, format).encode())
+            sys.stdout.flush()
+            for line in [*result.sample.describe(), *result.notes()]:
+                terminal.say(line, aside=True)
+        else:
+            show_summary(result, result.summary_table() if table is None else table)
+
+
+def read_data(reading: Reading) -> "pd.DataFrame":
+    from survquant.report.source import load
+
+    loaded = load(reading.source())
+    for note in loaded.notes:
+        terminal.say(note, aside=True)
+    return loaded.frame
+
+
+def show_summary(result: "Result", table: "pd.DataFrame") -> None:
+    terminal.say(f"{result.title}: {result.formula}", style="bold")
+    for line in result.sample.describe():
+        terminal.say(line)
+    print()
+    terminal.print_table(table)
+    print()
+    for note in result.notes():
+        terminal.say(note)

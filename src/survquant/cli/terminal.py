@@ -1,0 +1,105 @@
+"""Everything that the commands print. Users' text is never read as markup or control codes."""
+
+import re
+import sys
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import typer
+
+from survquant.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+INTERRUPTED = 130
+
+
+def say(text: str, *, style: str = "", indent: int = 0, aside: bool = False) -> None:
+    """Print a paragraph; with `aside`, on standard error. Only a terminal gets wrapped lines."""
+    from rich.console import Console
+    from rich.padding import Padding
+    from rich.text import Text
+
+    from survquant.inference.display import printable
+
+    console, words = Console(stderr=aside), printable(text)
+    if console.is_terminal and indent:
+        console.print(Padding(Text(words, style=style), (0, 0, 0, indent), expand=False))
+    else:
+        console.print(Text(" " * indent + words, style=style), soft_wrap=True)
+
+
+def print_table(table: "pd.DataFrame") -> None:
+    """Print a rounded table, with no column cut short however narrow the window is."""
+    from pandas.api.types import is_numeric_dtype
+    from rich.cells import cell_len
+
+    from survquant.inference.display import format_table, printable
+
+    numeric = {printable(name) for name, column in table.items() if is_numeric_dtype(column)}
+    columns = []
+    for name, column in format_table(table).items():
+        texts = [name, *column]
+        width = max(map(cell_len, texts))
+        gaps = (" " * (width - cell_len(text)) for text in texts)
+        pairs = zip(gaps, texts, strict=True)
+        columns.append([gap + text if name in numeric else text + gap for gap, text in pairs])
+    header, *rows = ["  ".join(cells).rstrip() for cells in zip(*columns, strict=True)] or [""]
+    say(header, style="bold")
+    print(*rows, sep="\n")
+
+
+@contextmanager
+def plain_errors(options: Collection[str]) -> Iterator[None]:
+    """End bad input or Ctrl-C with one message, which spells options as the command does."""
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        yield
+    except KeyboardInterrupt:
+        say("Interrupted.", aside=True)
+        raise typer.Exit(INTERRUPTED) from None
+    except BrokenPipeError:
+        raise
+    except (InputError, ModuleNotFoundError, OSError, MemoryError) as error:
+        say(f"Error: {_as_options(_message(error), options)}", aside=True)
+        raise typer.Exit(1) from None
+
+
+@contextmanager
+def announce_compiling() -> Iterator[None]:
+    """Say once that kernels are being compiled, since that is a long silence."""
+    from numba.core import event
+
+    class Announcer(event.Listener):
+        has_spoken = False
+
+        def on_start(self, _: event.Event) -> None:
+            if not self.has_spoken:
+                self.has_spoken = True
+                say("Compiling for this machine. Later runs skip this step.", aside=True)
+
+        def on_end(self, _: event.Event) -> None:
+            pass
+
+    with event.install_listener("numba:compile", Announcer()):
+        yield
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return "There is not enough memory. Use fewer rows, terms or replicates."
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}{f': {error.filename!r}' * bool(error.filename)}."
+    return str(error)
+
+
+def _as_options(message: str, options: Collection[str]) -> str:
+    def respell(match: re.Match[str]) -> str:
+        return f"--{match[1].replace('_', '-')}" if match[1] in options else match[0]
+
+    message = re.sub(r"(?<![\w'\"(])(\w+)=(?=[\s.,]|$)", respell, message)
+    remedy = "--entry and --exit, or --death and --last-contact"
+    return message.replace("survquant.follow_up", remedy)

@@ -1,0 +1,95 @@
+"""A forest plot with columns of text beside it, for subgroups and analysis sets."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+
+from survquant.errors import InputError
+from survquant.plots.style import COLOURS, FONT_SIZE, GUIDE, literal, new_figure, tidy
+
+MAX_LINES = 150
+_LETTER_INCHES = 0.068
+_PLOT_INCHES = 3.0
+
+
+@dataclass(frozen=True)
+class Line:
+    """A row of the plot. One with no `interval` is a heading.
+
+    Attributes:
+        interval: The estimate and its two limits.
+        cells: Its text in the columns on the right.
+    """
+
+    label: str
+    interval: Sequence[float] = ()
+    cells: Sequence[str] = ()
+
+
+def plot_effects(
+    lines: Sequence[Line], xlabel: str, *, ratios: bool, headings: Sequence[str]
+) -> Figure:
+    """Draw each line's interval, on a logarithmic axis if they are `ratios`."""
+    if len(lines) > MAX_LINES:
+        raise InputError(f"A forest plot holds at most {MAX_LINES} lines, not {len(lines):,}.")
+    labels = [literal(line.label, 44) for line in lines]
+    columns = [
+        [heading, *(literal(line.cells[at]) if line.cells else "" for line in lines)]
+        for at, heading in enumerate(headings)
+    ]
+    left, *right = (0.25 + _LETTER_INCHES * max(map(len, texts)) for texts in [labels, *columns])
+    width = max(left + _PLOT_INCHES + sum(right), 6.5)
+    above, below = 0.35, 0.55
+    height = above + below + len(lines) * 0.24
+    figure = new_figure(width, height)
+    figure.set_layout_engine("none")
+    inches = width - left - sum(right) - 0.15
+    box = (left / width, below / height, inches / width, 1 - (above + below) / height)
+    axes = tidy(figure.add_axes(box))
+    _frame(axes, lines, xlabel, ratios)
+    for row, (line, label) in enumerate(zip(lines, labels, strict=True)):
+        indent = 0.2 if line.interval and not all(other.interval for other in lines[:row]) else 0.05
+        _write(axes, (indent - left) / inches, row, label, bold=not line.interval)
+        if line.interval:
+            _draw(axes, row, *line.interval)
+    for start, column in zip(np.cumsum([0.2, *right]), columns, strict=False):
+        for row, text in enumerate(column, start=-1):
+            _write(axes, 1 + start / inches, row - 0.1 * (row < 0), text, bold=row < 0)
+    return figure
+
+
+def _frame(axes: Axes, lines: Sequence[Line], xlabel: str, ratios: bool) -> None:
+    null = float(ratios)
+    values = np.array([null, *(end for line in lines for end in line.interval)])
+    with np.errstate(divide="ignore"):
+        values = np.log(values) if ratios else values
+    low, high = values[np.isfinite(values)].min(), values[np.isfinite(values)].max()
+    margin = 0.06 * (high - low) or 1
+    ends = np.array([low - margin, high + margin])
+    if ratios:
+        ends = np.exp(ends.clip(-7, 7))
+        axes.set_xscale("log")
+        spread = ends[1] / ends[0]
+        rounds = LogLocator(subs=(1, 2, 5) if spread < 300 else (1,))
+        axes.xaxis.set_major_locator(rounds if spread > 6 else MaxNLocator(5, steps=[1, 2, 5, 10]))
+        axes.xaxis.set_minor_locator(NullLocator())
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.6g}"))
+    axes.set(xlim=tuple(ends), ylim=(len(lines) - 0.4, -0.6), yticks=[], xlabel=literal(xlabel))
+    axes.spines["left"].set_visible(False)
+    axes.axvline(null, color=GUIDE, linewidth=0.8)
+
+
+def _write(axes: Axes, across: float, row: float, text: str, *, bold: bool) -> None:
+    weight, place = "bold" if bold else "normal", axes.get_yaxis_transform()
+    axes.text(across, row, text, transform=place, va="center", size=FONT_SIZE, weight=weight)
+
+
+def _draw(axes: Axes, row: int, estimate: float, lower: float, upper: float) -> None:
+    left, right = axes.get_xlim()
+    if left <= estimate <= right:
+        axes.plot(np.clip([lower, upper], left, right), [row, row], color=COLOURS[0], linewidth=1.4)
+        axes.plot(estimate, row, "s", color=COLOURS[0], markersize=4.5)

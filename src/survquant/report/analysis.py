@@ -1,0 +1,131 @@
+"""The main job: from data and a formula to a report."""
+
+from collections.abc import Hashable, Sequence
+
+from numpy.typing import ArrayLike
+
+from survquant.data.arguments import read_count, read_numbers, read_taus
+from survquant.data.columns import Frame
+from survquant.errors import InputError, check_choice
+from survquant.inference.resampling import DEFAULT_REPLICATES, DEFAULT_SEED, read_replicates
+from survquant.report.draft import Draft
+from survquant.report.result import Report
+from survquant.report.script import Script
+from survquant.report.sections import (
+    curves,
+    diagnostics,
+    hazards,
+    markers,
+    methods,
+    people,
+    percentiles,
+    trial,
+)
+from survquant.report.source import load
+from survquant.report.study import Request, plan
+from survquant.screening.catalogue import METHODS
+from survquant.screening.joint import MOST_MARKERS
+
+MOST_TAUS = 99
+_SECTIONS = (people, curves, percentiles, hazards, trial, diagnostics, markers, methods)
+
+
+def analyze(
+    formula: str,
+    data: Frame,
+    *,
+    taus: ArrayLike | None = None,
+    group: str | None = None,
+    unit: str | None = None,
+    event_name: str | None = None,
+    horizon: float | None = None,
+    baseline: Sequence[str] = (),
+    cause: Hashable | None = None,
+    censored: Hashable = 0,
+    received: str | None = None,
+    subgroups: Sequence[str] = (),
+    features: Frame | None = None,
+    screen: str = "cox",
+    annotation: Frame | None = None,
+    markers: int = 5,
+    row_level: bool = False,
+    frequency_weights: str | None = None,
+    sampling_weights: str | None = None,
+    id: str | None = None,
+    cluster: str | None = None,
+    replicates: int = DEFAULT_REPLICATES,
+    seed: int = DEFAULT_SEED,
+) -> Report:
+    """Analyse a trial or a cohort as a paper would, with every model on the same rows.
+
+    Args:
+        formula: Such as `"Surv(time, event) ~ arm + age"`.
+        data: A pandas, Polars or Arrow table, the path of a file, or the name of a data set.
+        taus: The percentiles, as shares. By default, evenly spaced ones that follow-up reaches.
+        group: The column or term whose groups are compared. By default, the formula's first
+            factor. In a trial, it is the assigned treatment.
+        unit: The name of the unit of time, such as "days", where the data do not give it.
+        event_name: What the sentences call the event, such as "death" or "relapse".
+        horizon: Where restricted means end. By default, as late as every group is followed.
+        baseline: Further columns for the table of baseline characteristics.
+        cause: With competing risks, the value of the event column that is of interest.
+        censored: With `cause`, the value that marks censoring.
+        received: In a trial, the column of the treatment that each subject received.
+        subgroups: Columns or terms, such as `"cut(age, [65])"`, within which to compare the groups.
+        features: Markers to screen, as `screen` takes them. They are matched by `id`.
+        screen: The method of that screen.
+        annotation: The markers' genes or positions, as `screen` takes them.
+        markers: How many of the best markers enter the joint model, or 0 for no such model.
+        row_level: Also list the dropped rows and unmatched samples, with their IDs.
+        frequency_weights: A column that says how many subjects each row stands for.
+        sampling_weights: A column of inverse-probability weights.
+        id: The column that names the subject. Start-stop rows and features need it.
+        cluster: A column that marks related subjects.
+        replicates: Bootstrap replicates for the percentile regression.
+        seed: The same seed gives the same report.
+    """
+    check_choice("screen", screen, METHODS)
+    shares = None if taus is None else read_taus(taus).tolist()
+    if shares and len(shares) > MOST_TAUS:
+        raise InputError(f"A report takes at most {MOST_TAUS} taus.")
+    if features is None and annotation is not None:
+        raise InputError("An annotation describes features. Give those with features=.")
+    if cause is None and censored != 0:
+        raise InputError(
+            "censored= is for competing risks. Name the event of interest with cause=."
+        )
+    request = Request(
+        formula=formula,
+        taus=shares,
+        group=group,
+        unit=unit,
+        event_name=event_name,
+        horizon=None if horizon is None else float(read_numbers("horizon", horizon)[0]),
+        baseline=_names(baseline),
+        cause=cause,
+        censored=censored,
+        received=received,
+        subgroups=_names(subgroups),
+        features=features,
+        screen=screen,
+        annotation=annotation,
+        markers=read_count("markers", markers, 0, MOST_MARKERS),
+        row_level=row_level,
+        replicates=read_replicates(replicates),
+        seed=read_count("seed", seed, 0, 2**63 - 1),
+        subjects={
+            "frequency_weights": frequency_weights,
+            "sampling_weights": sampling_weights,
+            "id": id,
+            "cluster": cluster,
+        },
+    )
+    script = Script()
+    draft = Draft(plan(request, load(data), script), script)
+    for section in _SECTIONS:
+        section.write(draft)
+    return Report.of(draft)
+
+
+def _names(given: str | Sequence[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)

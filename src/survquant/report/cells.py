@@ -1,0 +1,138 @@
+"""Numbers as a paper prints them, and tidy tables as the columns of text that a page shows."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from survquant.inference.display import format_number
+
+ABSENT = "–"
+
+Row = Mapping[Any, Any]
+Cell = str | Callable[[Row], str]
+
+
+def number(value: float, digits: int = 3) -> str:
+    if not math.isfinite(value):
+        return ABSENT if math.isnan(value) else "∞" if value > 0 else "−∞"
+    return format_number(value, digits).replace("-", "−")
+
+
+def count(value: float) -> str:
+    return f"{round(value, 1):,.15g}"
+
+
+def p_value(value: float) -> str:
+    if math.isnan(value):
+        return ABSENT
+    # Two decimals would round some values onto 0.05.
+    return "<0.001" if value < 0.001 else f"{value:.3f}" if value < 0.1 else f"{value:.2f}"
+
+
+def p_clause(value: float) -> str:
+    return "p < 0.001" if value < 0.001 else f"p = {p_value(value)}"
+
+
+def rounded(values: Iterable[float], null: float = 0.0, least: int = 0) -> list[str]:
+    """An estimate and its limits with the same decimals, enough to tell them apart.
+
+    A limit is not rounded onto `null`, the value of no effect, if two more decimals avoid it.
+    """
+    values = [float(value) for value in values]
+    known = [value for value in values if math.isfinite(value)]
+    width = (max(known) - min(known) or max(map(abs, known))) if known else 0
+    if not width:
+        return [number(value) for value in values]
+    places = max(least, 1 - math.floor(math.log10(width)))
+    if not least and all(value.is_integer() for value in known):
+        places = 0
+    for _ in range(2):
+        places += any(value != null == round(value, places) for value in known[1:])
+    if null and not 0.005 < min(known) <= max(known) < 1e5:  # ratios of very different sizes
+        return [number(value, 2) for value in values]
+    if not null and (places > 6 or max(map(abs, known)) >= 1e12):
+        return [number(value) for value in values]
+    return [
+        f"{round(value, places) + 0.0:,.{places}f}".replace("-", "−")
+        if math.isfinite(value)
+        else number(value)
+        for value in values
+    ]
+
+
+def limits(row: Row, base: float | None = None) -> list[float]:
+    """A row's estimate and interval; with `base`, as ratios."""
+    values = np.array([row["estimate"], row["lower"], row["upper"]], dtype=float)
+    with np.errstate(over="ignore"):
+        return (values if base is None else base**values).tolist()
+
+
+def interval(row: Row, base: float | None = None) -> str:
+    """Such as `83 (20 to 146)`."""
+    values = limits(row, base)
+    if math.isnan(values[0]):
+        return "not reached" if str(row.get("note", "")).startswith("not reached") else ABSENT
+    estimate, lower, upper = rounded(values, 1, 2) if base else rounded(values)
+    if lower == upper == ABSENT:
+        return estimate
+    return f"{estimate} ({lower} to {upper})"
+
+
+def ratio(row: Row) -> str:
+    """A row on the scale of natural logarithms, as a ratio with its interval."""
+    return interval(row, math.e)
+
+
+def percent(row: Row) -> str:
+    share, lower, upper = percents(row)
+    return share if lower == ABSENT else f"{share} ({lower} to {upper})"
+
+
+def percents(row: Row) -> list[str]:
+    """A probability and its limits in per cent, with more decimals if it is tiny."""
+    values = [100 * value for value in limits(row)]
+    places = 3 if 0 < values[0] < 0.1 else 2 if 0 < values[0] < 1 else 1
+    return [ABSENT if math.isnan(value) else f"{value:.{places}f}" for value in values]
+
+
+def p_cell(row: Row) -> str:
+    return p_value(row["p_value"])
+
+
+def percentile(tau: float) -> str:
+    """Such as `20th`."""
+    share = f"{100 * tau:.10g}"
+    is_teen = "." in share or share[-2:-1] == "1"
+    return share + ("th" if is_teen else {"1": "st", "2": "nd", "3": "rd"}.get(share[-1], "th"))
+
+
+def show(table: pd.DataFrame, columns: Mapping[str, Cell]) -> pd.DataFrame:
+    """Under each heading, a column of the table or a function of its rows, then any notes."""
+
+    def text(cell: Cell, row: Row) -> str:
+        if not isinstance(cell, str):
+            return cell(row)
+        return number(row[cell], 4) if isinstance(row[cell], float) else str(row[cell])
+
+    rows = table.to_dict("records")
+    shown = {heading: [text(cell, row) for row in rows] for heading, cell in columns.items()}
+    notes = [str(row.get("note", "")).removeprefix("not reached").lstrip(": ") for row in rows]
+    return pd.DataFrame(shown | ({"Note": notes} if any(notes) else {}))
+
+
+def by_group(
+    table: pd.DataFrame, labels: Mapping[str, Cell], heading: Callable[[Any], str], cell: Cell
+) -> pd.DataFrame:
+    """One cell for each group side by side, behind the labels that the groups' rows share."""
+    parts = list(table.groupby("group", sort=False, observed=True))
+    shared = show(parts[0][1], labels)[list(labels)]
+    columns = [show(part, {"cell": cell})["cell"].rename(heading(level)) for level, part in parts]
+    return pd.concat([shared, *columns], axis=1)
+
+
+def test(heading: str, column: str) -> dict[str, Cell]:
+    """The columns of a table of chi-square tests."""
+    return {heading: column, "χ²": lambda row: number(row["statistic"]), "df": "df", "p": p_cell}

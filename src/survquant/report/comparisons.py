@@ -1,0 +1,127 @@
+"""What each coefficient of a model compares, in words."""
+
+import ast
+import re
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from survquant.arrays import Floats
+from survquant.data.design import Design, Term, short_label
+from survquant.data.formula import Expression, label_of
+
+_NEEDS_ITS_VARIABLE = re.compile(r"[^A-Za-z].*|.{0,2}|yes|true|false|none|other|both|neither", re.I)
+_STEPS = {
+    "scale": "each standard deviation more of {}",
+    "log2": "each doubling of {}",
+    "log10": "each tenfold rise in {}",
+    "log": "each 2.72-fold rise in {}",
+}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One coefficient.
+
+    Attributes:
+        column: Its name in tables of estimates.
+        term: The name of its term.
+        label: Its name for readers.
+        subject: Those whom it describes, or the step in a numeric covariate.
+        reference: Those with whom they are compared.
+        condition: Where it applies, if its variable is also in an interaction.
+        is_extrapolated: Whether that condition lies outside the data, as an age of zero does.
+    """
+
+    column: str
+    term: str
+    kind: Literal["groups", "slope", "interaction"]
+    label: str
+    subject: str = ""
+    reference: str = ""
+    condition: str = ""
+    is_extrapolated: bool = False
+
+
+def comparisons(design: Design, x: Floats) -> list[Comparison]:
+    """The coefficients that mean something on their own, which those of a spline do not."""
+    found = []
+    for term in design.terms:
+        if is_spline(term):
+            continue
+        if len(term.variables) == 1:
+            found += _main_effects(term, design, x)
+        elif _is_contrast(term, design):
+            names = (design.names[at] for at in term.columns)
+            found += [Comparison(name, term.name, "interaction", name, name) for name in names]
+    return found
+
+
+def _main_effects(term: Term, design: Design, x: Floats) -> list[Comparison]:
+    (variable,), names = term.variables, [design.names[at] for at in term.columns]
+    partners = _partners(variable, design)
+    if any(part.function == "rcs" for part in partners):
+        return []
+    if levels := design.levels.get(variable.label):
+        found = [between(variable, levels[piece], levels[0]) for piece in term.pieces[0]]
+    elif np.isin(x[:, term.columns[0]], (0, 1)).all():
+        found = [between(variable, 1, 0)]
+    elif _has_powers(variable, design):
+        return []
+    else:
+        found = [Comparison("", term.name, "slope", *_step(variable))]
+    values = [f"{short_label(v)} is {design.levels.get(v.label, [0])[0]}" for v in partners]
+    condition = f" where {' and '.join(values)}" if values else ""
+    alone = [other for other in design.terms if other.variables in [(v,) for v in partners]]
+    beyond = any(x[:, t.columns[0]].min() > 0 or x[:, t.columns[0]].max() < 0 for t in alone)
+    shared: dict[str, Any] = {"condition": condition, "is_extrapolated": bool(beyond)}
+    return [
+        replace(one, column=name, label=one.label + condition, **shared)
+        for one, name in zip(found, names, strict=True)
+    ]
+
+
+def is_spline(term: Term) -> bool:
+    return any(part.function == "rcs" for part in term.variables)
+
+
+def between(variable: Expression, level: Hashable, first: Hashable) -> Comparison:
+    """One level of a factor against its first."""
+    name = short_label(variable)
+    label = f"{name}: {level} vs {first}"
+    if any(_NEEDS_ITS_VARIABLE.fullmatch(str(one)) for one in (level, first)):
+        subject, reference = (f"those with {name} = {one}" for one in (level, first))
+    else:
+        subject, reference = (f"the {one} group" for one in (level, first))
+    return Comparison("", variable.label, "groups", label, subject, reference)
+
+
+def _step(variable: Expression) -> tuple[str, str]:
+    """A numeric variable's label, and what one more of it means."""
+    if variable.function in _STEPS and len(variable.arguments) == 1:
+        return variable.label, _STEPS[variable.function].format(variable.arguments[0].label)
+    inside = variable.arguments[0].tree if variable.function == "I" else variable.tree
+    match inside:
+        case ast.BinOp(ast.Name(name), ast.Div(), ast.Constant(int() | float() as size)):
+            return f"{name}, per {size:g}", f"each additional {size:g} units of {name}"
+    return variable.label, f"each additional unit of {label_of(inside)}"
+
+
+def _has_powers(variable: Expression, design: Design) -> bool:
+    """Whether its column also enters in another form, so that it cannot change alone."""
+    others = (other for other in design.formula.variables if other != variable)
+    return any(other.columns == variable.columns for other in others)
+
+
+def _is_contrast(term: Term, design: Design) -> bool:
+    """Whether a product comes with its lower terms, which makes it a difference in differences."""
+    present = {frozenset(other.variables) for other in design.terms}
+    return all(frozenset(term.variables) - {part} in present for part in term.variables)
+
+
+def _partners(variable: Expression, design: Design) -> list[Expression]:
+    """The variables that it is multiplied by."""
+    products = (term.variables for term in design.terms if variable in term.variables)
+    return list(dict.fromkeys(part for parts in products for part in parts if part != variable))

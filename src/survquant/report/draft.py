@@ -1,0 +1,129 @@
+"""The parts of a report, and the draft to which each section adds its own."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, ClassVar
+
+import pandas as pd
+
+from survquant.report.cells import Cell, show
+from survquant.report.comparisons import Comparison
+from survquant.report.script import Script, Step
+from survquant.report.study import Study
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class Text:
+    """Words, whose `kind` is "heading", "paragraph", "omission" or "code"."""
+
+    kind: str
+    words: str
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """`data` is the tidy table that is exported, and `shown` its text on the page."""
+
+    name: str | None
+    caption: str
+    data: pd.DataFrame
+    shown: pd.DataFrame
+    notes: tuple[str, ...] = ()
+
+    kind: ClassVar[str] = "table"
+
+
+@dataclass(frozen=True, eq=False)
+class Picture:
+    name: str
+    caption: str
+    figure: "Figure"
+
+    kind: ClassVar[str] = "picture"
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    blocks: list[Text | Table | Picture] = field(default_factory=list)
+
+
+@dataclass
+class Draft:
+    """A report in the making.
+
+    Attributes:
+        findings: The sentences of the summary, under their headings.
+        glosses: What a reader of those sentences needs to know.
+        methods: The sentences of the methods paragraph.
+        models: The fits that later sections examine, by the names of their variables.
+    """
+
+    study: Study
+    script: Script
+    sections: list[Section] = field(default_factory=list)
+    findings: dict[str, list[str]] = field(default_factory=dict)
+    glosses: list[str] = field(default_factory=list)
+    methods: list[str] = field(default_factory=list)
+    models: dict[str, Step] = field(default_factory=dict)
+
+    def section(self, title: str) -> None:
+        self.sections.append(Section(title))
+        self.script.comment(title)
+
+    def add(self, block: Text | Table | Picture) -> None:
+        self.sections[-1].blocks.append(block)
+
+    def heading(self, words: str) -> None:
+        self.add(Text("heading", words))
+
+    def say(self, *sentences: str) -> None:
+        if words := " ".join(filter(None, sentences)):
+            self.add(Text("paragraph", words))
+
+    def omit(self, what: str, reason: str) -> None:
+        self.add(Text("omission", f"Left out: {what}. {reason}"))
+
+    def find(self, topic: str | Comparison, sentences: Iterable[str]) -> None:
+        heading = topic if isinstance(topic, str) else topic.label
+        self.findings.setdefault(heading, []).extend(sentences)
+
+    def model(self, name: str, step: Step) -> Step:
+        self.models[name] = self.script.keep(name, step)
+        return self.models[name]
+
+    def keep(self, name: str, step: Step) -> pd.DataFrame:
+        """Record a table that is exported, but has no place of its own on the page."""
+        data = self.script.keep(f"tables[{name!r}]", step).value
+        self.add(Table(name, "", data, pd.DataFrame()))
+        return data
+
+    def table(
+        self,
+        name: str,
+        step: Step,
+        caption: str,
+        columns: Mapping[str, Cell] | pd.DataFrame,
+        notes: Iterable[str] = (),
+    ) -> pd.DataFrame:
+        """Add a table, shown through `columns` or as a frame of text that is ready."""
+        shown = columns if isinstance(columns, pd.DataFrame) else show(step.value, columns)
+        self.script.keep(f"tables[{name!r}]", step)
+        self.add(Table(name, caption, step.value, shown, tuple(filter(None, notes))))
+        return step.value
+
+    def picture(self, name: str, step: Step, caption: str) -> "Figure":
+        self.add(Picture(name, caption, self.script.keep(f"figures[{name!r}]", step).value))
+        return step.value
+
+    @contextmanager
+    def attempt(self, what: str) -> Iterator[None]:
+        """Say why a part cannot be computed, and go on with the rest."""
+        try:
+            yield
+        except (ValueError, ArithmeticError) as error:
+            self.omit(what, str(error))

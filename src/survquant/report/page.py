@@ -1,0 +1,67 @@
+"""Turns a report into one HTML page."""
+
+import base64
+import re
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import jinja2
+import pandas as pd
+
+from survquant.inference.display import printable
+from survquant.report.draft import Picture
+from survquant.report.export import figure_bytes
+
+if TYPE_CHECKING:
+    from survquant.report.result import Report
+
+MOST_ROWS = 200
+_SHORT = 18
+_NUMERIC = re.compile(
+    r"$|[<−-]?[\d∞–][\d\s.,%()∞–−/+-]*((to|vs|e|NR)[\d\s.,%()∞–−/+-]*)*$|not reached$|NaN"
+)
+_LABELS = ("Term", "Group", "Marker", "Level", "Value")
+
+
+@dataclass(frozen=True)
+class _Cell:
+    text: str
+    style: str
+
+
+def render(report: "Report") -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("survquant.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"plain": printable, "image": _image, "grid": _grid}
+    return environment.get_template("report.html").render(report=report, most_rows=MOST_ROWS)
+
+
+def _image(picture: Picture) -> str:
+    """As an image, a figure can run no script and its names cannot clash with another's."""
+    content = base64.b64encode(figure_bytes(picture.figure, ".svg")).decode()
+    return f"data:image/svg+xml;base64,{content}"
+
+
+def _unbroken(heading: object) -> str:
+    return printable(heading).replace("95% CI", "95%\N{NO-BREAK SPACE}CI")
+
+
+def _grid(table: pd.DataFrame) -> list[list[_Cell]]:
+    """The header and rows. In the first column, a label is shown only where it changes."""
+    columns = []
+    for at, (heading, column) in enumerate(table.head(MOST_ROWS).items()):
+        texts = [printable(text) for text in column]
+        is_numeric = at > 0 and heading not in _LABELS and all(map(_NUMERIC.match, texts))
+        style = "number" if is_numeric else "words"
+        style += " short" * (max(map(len, texts), default=0) <= _SHORT)
+        cells = [_Cell(_unbroken(heading), style)]
+        for row, text in enumerate(texts):
+            is_repeat = at == 0 and row > 0 and text == texts[row - 1]
+            cells.append(_Cell(text, "repeat" if is_repeat else style))
+        columns.append(cells)
+    return [list(row) for row in zip(*columns, strict=True)]

@@ -1,0 +1,132 @@
+"""A finished report, and the files that it becomes."""
+
+import html
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+import pandas as pd
+
+from survquant.data.files.opening import PathLike
+from survquant.errors import check_choice
+from survquant.inference.display import printable
+from survquant.report.draft import Draft, Picture, Section, Table, Text
+from survquant.report.export import FIGURE_FILES, TABLE_SUFFIXES, figure_bytes, table_bytes
+from survquant.report.page import render
+from survquant.report.saving import PAGE, save
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_LAST_FINDINGS = ("Markers", "Cautions")
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Report:
+    """An analysis, written up.
+
+    Attributes:
+        findings: The sentences of the summary, under their headings.
+        code: Python that computes `tables` again.
+        notes: What reading the data added and left out.
+        inputs: The files that were read, which `write` never replaces.
+    """
+
+    formula: str
+    data_name: str
+    findings: dict[str, list[str]]
+    glosses: str
+    sections: tuple[Section, ...]
+    code: str
+    notes: tuple[str, ...]
+    inputs: tuple[Path, ...]
+
+    @classmethod
+    def of(cls, draft: Draft) -> Self:
+        study = draft.study
+        headings = sorted(draft.findings, key=lambda name: (None, *_LAST_FINDINGS).count(name))
+        is_adjusted = len(study.formula.terms) + len(study.formula.strata) > 1
+        glosses = [
+            *draft.glosses,
+            *["Unless stated, estimates are adjusted for the formula's other terms."] * is_adjusted,
+            "CI is the confidence interval. On their own, associations do not show causes.",
+        ]
+        return cls(
+            formula=study.request.formula,
+            data_name=study.source.name,
+            findings={name: draft.findings[name] for name in headings if draft.findings[name]},
+            glosses=" ".join(glosses),
+            sections=tuple(section for section in draft.sections if section.blocks),
+            code=draft.script.text(),
+            notes=tuple(study.source.notes),
+            inputs=tuple(filter(None, [study.source.path, *study.request.files().values()])),
+        )
+
+    @property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """Each tidy table, by the name of its file."""
+        tables = (block for block in self._blocks() if isinstance(block, Table))
+        return {table.name: table.data.copy() for table in tables if table.name}
+
+    @property
+    def figures(self) -> dict[str, "Figure"]:
+        """Each figure, by the name of its file."""
+        return {one.name: one.figure for one in self._blocks() if isinstance(one, Picture)}
+
+    @property
+    def omissions(self) -> list[str]:
+        """What could not be computed, and why."""
+        texts = (block for block in self._blocks() if isinstance(block, Text))
+        return [text.words for text in texts if text.kind == "omission"]
+
+    def html(self) -> str:
+        """The whole page, which loads nothing from outside."""
+        return render(self)
+
+    def write(self, folder: PathLike = "report", *, formats: Sequence[str] | str = ()) -> Path:
+        """Write report.html, reproduce.py and each table as CSV, and return the page's path.
+
+        The files replace those of an earlier report together, or not at all. No other file is
+        ever replaced.
+
+        Args:
+            folder: It is made if need be.
+            formats: Further formats: "markdown" or "latex" for the tables as the page shows them,
+                and "svg", "pdf" or "png" for the figures.
+        """
+        wanted = [formats] if isinstance(formats, str) else formats
+        suffixes = {".csv", *map(suffix_of, wanted)}
+        files = {PAGE: self.html().encode(errors="replace"), "reproduce.py": self.code.encode()}
+        for block in self._blocks():
+            if isinstance(block, Table) and block.name:
+                for suffix in suffixes.difference(FIGURE_FILES):
+                    table = block.data if suffix == ".csv" or block.shown.empty else block.shown
+                    files[block.name + suffix] = table_bytes(table, suffix)
+            elif isinstance(block, Picture):
+                for suffix in suffixes.intersection(FIGURE_FILES):
+                    files[block.name + suffix] = figure_bytes(block.figure, suffix)
+        place = Path(folder).expanduser()
+        save(place, files, inputs=self.inputs, family="report")
+        return place / PAGE
+
+    def _blocks(self) -> list[Text | Table | Picture]:
+        return [block for section in self.sections for block in section.blocks]
+
+    def __repr__(self) -> str:
+        parts = [
+            [heading, *(f"  {one}" for one in lines)] for heading, lines in self.findings.items()
+        ]
+        parts += [self.omissions] * bool(self.omissions)
+        return "\n\n".join("\n".join(map(printable, part)) for part in parts)
+
+    def _repr_html_(self) -> str:
+        size = "width: 100%; height: 40rem; border: 0"
+        return f'<iframe sandbox style="{size}" srcdoc="{html.escape(self.html())}"></iframe>'
+
+
+def suffix_of(format: str) -> str:
+    """The ending of the files of a table's or figure's format."""
+    suffixes = TABLE_SUFFIXES | {suffix[1:]: suffix for suffix in FIGURE_FILES}
+    check_choice("formats", format, suffixes)
+    return suffixes[format]

@@ -1,0 +1,76 @@
+"""Makes library calls and writes them down, so that a report's code is what made its numbers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+import survquant
+
+_LONGEST_CALL = 72
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """A value and the Python expression that gives it."""
+
+    value: Any
+    code: str
+
+    def get(self, attribute: str) -> "Step":
+        return Step(getattr(self.value, attribute), f"{self.code}.{attribute}")
+
+    def call(self, method: str, /, *arguments: Any, **options: Any) -> "Step":
+        """Call a method of the value. Options that are None are left out."""
+        given = {name: option for name, option in options.items() if option is not None}
+        value = getattr(self.value, method)(
+            *map(_value, arguments), **{name: _value(option) for name, option in given.items()}
+        )
+        words = [*map(_spell, arguments), *(f"{name}={_spell(to)}" for name, to in given.items())]
+        inside = ", ".join(words)
+        if words and len(self.code) + len(method) + len(inside) > _LONGEST_CALL:
+            inside = "".join(f"\n    {word}," for word in words) + "\n"
+        return Step(value, f"{self.code}.{method}({inside})")
+
+
+LIBRARY = Step(survquant, "sq")
+
+
+@dataclass
+class Script:
+    """Lines of code. Users' text enters them only as literals, never as a name or a comment."""
+
+    lines: list[str] = field(
+        default_factory=lambda: ["import survquant as sq", "", "tables, figures = {}, {}"]
+    )
+
+    def comment(self, words: str) -> None:
+        if self.lines[-1].startswith("#"):  # a heading with no code under it
+            del self.lines[-2:]
+        self.lines += ["", f"# {words}"]
+
+    def keep(self, name: str, step: Step) -> Step:
+        """Assign a step to a variable, which then stands for it."""
+        self.lines.append(f"{name} = {step.code}")
+        return Step(step.value, name)
+
+    def text(self) -> str:
+        lines = self.lines[:-2] if self.lines[-1].startswith("#") else self.lines
+        return "\n".join(lines) + "\n"
+
+
+def _value(argument: Any) -> Any:
+    return argument.value if isinstance(argument, Step) else argument
+
+
+def _spell(argument: Any) -> str:
+    if isinstance(argument, Step):
+        return argument.code
+    if isinstance(argument, np.ndarray | np.generic):
+        return _spell(argument.tolist())
+    if isinstance(argument, Mapping):
+        return "{" + ", ".join(f"{_spell(k)}: {_spell(v)}" for k, v in argument.items()) + "}"
+    if isinstance(argument, list | tuple):
+        return f"[{', '.join(map(_spell, argument))}]"
+    return repr(argument if isinstance(argument, int | float) else str(argument))

@@ -1,0 +1,1 @@
+"""The sections of a report. Each `write(draft)` adds nothing where it does not apply."""

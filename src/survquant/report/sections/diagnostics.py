@@ -1,0 +1,119 @@
+"""How well the models fit."""
+
+import math
+
+from survquant.report import cells, sentences
+from survquant.report.cells import Cell, Row
+from survquant.report.draft import Draft
+from survquant.report.script import Step
+from survquant.report.sections.percentiles import term_names
+from survquant.report.study import MOST_COMPARISONS
+
+_MANY_CROSSED = 0.1
+
+
+def write(draft: Draft) -> None:
+    draft.section("Diagnostics")
+    if fit := draft.models.get("quantiles"):
+        draft.heading("Percentile regression")
+        if draft.study.request.replicates:
+            with draft.attempt("the tests over all percentiles"):
+                _effect_tests(draft, fit)
+        # One factor is fitted exactly, so there is nothing more to check.
+        if (
+            len(fit.value.design.terms) > 2
+            or draft.study.group not in draft.study.formula.variables
+        ):
+            _check_fit(draft, fit)
+    if cox := draft.models.get("cox"):
+        draft.heading("Cox regression")
+        with draft.attempt("the Schoenfeld residuals"):
+            _schoenfeld(draft, cox)
+
+
+def _check_fit(draft: Draft, fit: Step) -> None:
+    if draft.study.kind in ("right", "left"):
+        with draft.attempt("the lack-of-fit test"):
+            _lack_of_fit(draft, fit)
+        with draft.attempt("the worm plot"):
+            column = _least_fitted(draft)
+            worm = fit.call("worm", column)
+            caption = f"Observed against fitted percentiles, by {column}. {worm.value.notes()[0]}"
+            draft.picture("worm", worm.call("plot"), caption)
+    if len(fit.value.taus) > 1:
+        with draft.attempt("the count of crossing percentiles"):
+            _crossings(draft, fit)
+
+
+def _least_fitted(draft: Draft) -> str:
+    """The column along which the fit is worst, where a worm plot can show most."""
+    columns = [name for part in draft.study.formula.variables for name in part.columns]
+    if test := draft.models.get("lack_of_fit"):
+        ranked = test.value.summary_table().sort_values("p_value", kind="stable")["variable"]
+        columns = [*ranked[ranked.isin(columns)], *columns]
+    return columns[0]
+
+
+def _span(row: Row) -> str:
+    if math.isnan(row["first_tau"]):
+        return cells.ABSENT
+    return " to ".join(dict.fromkeys(map(cells.percentile, (row["first_tau"], row["last_tau"]))))
+
+
+def _effect_tests(draft: Draft, fit: Step) -> None:
+    columns: dict[str, Cell] = {"Term": "term", "Hypothesis": "test"}
+    columns |= {"Percentiles": _span, "p": cells.p_cell}
+    notes = ["A small p-value for a constant effect says that it differs between percentiles."]
+    step = fit.call("effect_tests").call("table")
+    names = term_names(draft.study)
+    own = step.value[step.value["term"].isin(list(names))].replace({"term": names})
+    caption = "Tests over all percentiles at once."
+    draft.table("effect_tests", step, caption, cells.show(own, columns), notes)
+    draft.methods.append("The same replicates tested for no effect and for a constant effect.")
+
+
+def _lack_of_fit(draft: Draft, fit: Step) -> None:
+    test = draft.model("lack_of_fit", fit.call("lack_of_fit"))
+    if test.value.table().empty:
+        draft.say(*test.value.notes())
+        return
+    columns = {"Along": "variable", "Percentiles": _span, "p": cells.p_cell}
+    notes = ["A small p-value says that the formula misses how percentiles change along it."]
+    caption = "Lack of fit, from residuals cumulated along each variable."
+    table = draft.table("lack_of_fit", test.call("summary_table"), caption, columns, notes)
+    if (p_value := table["p_value"].iloc[0]) < sentences.SIGNIFICANCE:
+        sentence = (
+            f"The percentile regression shows lack of fit ({cells.p_clause(p_value)}). Consider "
+            "the logarithm of time, a spline or an interaction."
+        )
+        draft.find("Cautions", [sentence])
+
+
+def _crossings(draft: Draft, fit: Step) -> None:
+    share = draft.keep("crossings", fit.call("crossings").call("table"))["share"].iloc[-1]
+    if math.isnan(share):
+        return
+    draft.say(
+        f"Fitted percentiles come in the wrong order for {share:.1%} of subjects."
+        if share
+        else "Every subject's fitted percentiles come in the right order.",
+        "So many suggest a wrong scale, a missing term or percentiles too close for the data."
+        * bool(share > _MANY_CROSSED),
+    )
+
+
+def _schoenfeld(draft: Draft, cox: Step) -> None:
+    if math.isfinite(concordance := cox.value.concordance):
+        draft.say(
+            f"The concordance is {concordance:.2f}, where 0.5 is chance and 1 ranks every pair of "
+            "subjects rightly."
+        )
+    if (count := len(draft.study.design.names)) > MOST_COMPARISONS:
+        reason = f"A report draws up to {MOST_COMPARISONS} coefficients, and there are {count}."
+        draft.omit("the plot of Schoenfeld residuals", reason)
+        return
+    caption = (
+        "Scaled Schoenfeld residuals. The smooth follows the log hazard ratio over time, and is "
+        "level if hazards are proportional."
+    )
+    draft.picture("schoenfeld", cox.call("plot_schoenfeld"), caption)

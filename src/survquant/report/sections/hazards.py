@@ -1,0 +1,178 @@
+"""The main comparison in ratios: Cox beside weighted Cox, Fine-Gray, or time ratios."""
+
+import math
+
+import pandas as pd
+
+from survquant.hazards.fitted import ratio_rows
+from survquant.plots.forest import plot_forest
+from survquant.report import cells, sentences
+from survquant.report.comparisons import is_spline
+from survquant.report.draft import Draft, Picture
+from survquant.report.script import Step
+from survquant.report.sections.percentiles import term_column, term_names
+
+_MOST_DRAWN = 30
+
+
+def write(draft: Draft) -> None:
+    study = draft.study
+    if not study.formula.terms:
+        return
+    if study.kind == "interval":
+        draft.section("Time ratios")
+        with draft.attempt("the accelerated failure time model"):
+            _time_ratios(draft)
+    elif study.is_follow_up:
+        draft.section("Hazard ratios")
+        with draft.attempt("Cox regression"):
+            _cox(draft)
+        if study.cause is not None:
+            with draft.attempt("Fine-Gray regression"):
+                _fine_gray(draft)
+
+
+def hazard_name(draft: Draft) -> str:
+    study = draft.study
+    if study.participants.repeated_events:
+        return "the rate of events"
+    kind = "the hazard" if study.cause is None else "the cause-specific hazard"
+    return kind if study.event_name == "the event" else f"{kind} of {study.event_name}"
+
+
+def _cox(draft: Draft) -> None:
+    study = draft.study
+    cox = draft.model("cox", study.fit("cox", study.adjusted()))
+    tables = {"Cox": cox.value.table()}
+    notes = _notes(cox)
+    draft.methods.append("Hazard ratios come from Cox regression, with Efron's method for ties.")
+    if study.participants.repeated_events:
+        draft.say("Events repeat, so these are ratios of event rates (the Andersen-Gill model).")
+    else:
+        draft.say(
+            "Other causes count as censoring here." * (study.cause is not None),
+            "Cox regression assumes that each ratio is constant over time. Weighted Cox "
+            "regression estimates an average ratio that keeps its meaning when it is not.",
+        )
+        with draft.attempt("weighted Cox regression"):
+            weighted = draft.model("weighted_cox", study.fit("weighted_cox", study.adjusted()))
+            tables["Weighted Cox"] = draft.keep("weighted_cox", weighted.call("table"))
+            notes += ["Weighted Cox regression did not converge." * (not weighted.value.converged)]
+            draft.methods.append(
+                "Average hazard ratios come from weighted Cox regression, with a robust variance."
+            )
+    caption = f"Ratios of {hazard_name(draft)}{_adjustment(draft)}."
+    draft.table("cox", cox.call("table"), caption, _side_by_side(draft), notes)
+    with draft.attempt("the forest plot"):
+        _forest(draft, tables)
+    _findings(draft, tables["Cox"], hazard_name(draft))
+    with draft.attempt("the test of proportional hazards"):
+        _proportionality(draft, cox, tables.get("Weighted Cox"))
+
+
+def _adjustment(draft: Draft) -> str:
+    formula = draft.study.formula
+    strata = " and ".join(part.label for part in formula.strata)
+    adjusted = ", each adjusted for the other terms" * (len(formula.terms) > 1)
+    return adjusted + f", within strata of {strata}" * bool(strata)
+
+
+def _notes(fit: Step) -> list[str]:
+    """A fit's notes for readers, who cannot act on advice about Python calls."""
+    notes = ["Standard errors are robust." * (fit.value.variance == "robust")]
+    if fit.value.infinite:
+        notes.append(
+            f"The ratio for {', '.join(fit.value.infinite)} is zero or infinite, as when a group "
+            "has no events."
+        )
+    return [*notes, "The fit did not converge." * (not fit.value.converged)]
+
+
+def _ratios(draft: Draft, fit: Step, heading: str) -> pd.DataFrame:
+    """A row for each ratio. A spline's coefficients mean nothing one by one, so it has one test."""
+    study, table = draft.study, fit.value.table()
+    shown = cells.show(table, term_column(study) | {heading: cells.ratio, "p": cells.p_cell})
+    for at, term in enumerate(study.design.terms):
+        if is_spline(term):
+            p_value = cells.p_value(fit.value.term_tests()["p_value"].iloc[at])
+            shown.loc[term.columns[0]] = [term_names(study)[term.name], "(spline)", p_value]
+            shown = shown.drop(index=term.columns[1:])
+    return shown
+
+
+def _side_by_side(draft: Draft) -> pd.DataFrame:
+    shown = _ratios(draft, draft.models["cox"], "Cox ratio (95% CI)")
+    if weighted := draft.models.get("weighted_cox"):
+        average = _ratios(draft, weighted, "Average ratio (95% CI)")
+        return pd.concat([shown, average.drop(columns="Term")], axis=1)
+    return shown
+
+
+def _forest(draft: Draft, tables: dict[str, pd.DataFrame]) -> None:
+    """One or two ratios are read more easily from the table."""
+    labels = {one.column: one.label for one in draft.study.comparisons}
+    if not 2 < len(labels) <= _MOST_DRAWN:
+        return
+    rows = ratio_rows(pd.concat(table.assign(model=model) for model, table in tables.items()))
+    rows = rows[rows["label"].isin(list(labels))].replace({"label": labels})
+    figure = plot_forest(rows if len(tables) > 1 else rows.drop(columns="group"))
+    draft.add(Picture("hazard_ratios", "Hazard ratios with 95% intervals.", figure))
+
+
+def _findings(draft: Draft, table: pd.DataFrame, measure: str, as_much: str = "as high") -> None:
+    rows = {row["term"]: row for row in table.to_dict("records")}
+    for one in draft.study.headlines:
+        draft.find(one, [sentences.ratio_sentence(one, rows[one.column], measure, as_much)])
+
+
+def _proportionality(draft: Draft, cox: Step, weighted: pd.DataFrame | None) -> None:
+    study = draft.study
+    step = cox.call("ph_test")
+    draft.heading("Are the hazards proportional?")
+    caption = "Score tests for a trend over time in each hazard ratio."
+    names = term_names(study) | {"global": "All terms"}
+    shown = cells.show(step.value.replace({"term": names}), cells.test("Term", "term"))
+    shown = shown if len(study.design.terms) > 1 else shown.head(1)  # the global test is the same
+    tests = draft.table("proportional_hazards", step, caption, shown)
+    draft.methods.append("Proportional hazards were checked by score tests for a trend over time.")
+    main = {one.term for one in study.comparisons if study.is_main(one)}
+    for term, p_value in zip(study.design.terms, tests["p_value"], strict=False):
+        changes = p_value < sentences.SIGNIFICANCE
+        if math.isnan(p_value) or not (changes or term.name in main):
+            continue
+        average = None
+        if weighted is not None and len(term.columns) == 1:
+            average = weighted.iloc[term.columns[0]].to_dict()
+        sentence = sentences.proportionality_sentence(names[term.name], p_value, average)
+        draft.say(sentence)
+        if changes:
+            draft.find("Cautions", [sentence])
+
+
+def _fine_gray(draft: Draft) -> None:
+    study = draft.study
+    options = {"cause": study.cause, "censored": study.censored}
+    fit = draft.model("fine_gray", study.fit("fine_gray", study.adjusted("each"), **options))
+    draft.heading("Fine-Gray regression")
+    draft.say(
+        f"A subdistribution hazard ratio above 1 means a higher cumulative incidence of "
+        f"{study.event_name}, whether through more of it or through fewer competing events."
+    )
+    columns = _ratios(draft, fit, "Ratio (95% CI)")
+    caption = f"Subdistribution hazard ratios for {study.event_name}{_adjustment(draft)}."
+    table = draft.table("fine_gray", fit.call("table"), caption, columns, _notes(fit))
+    _findings(draft, table, f"the subdistribution hazard of {study.event_name}")
+    draft.methods.append("Subdistribution hazard ratios come from Fine-Gray regression.")
+
+
+def _time_ratios(draft: Draft) -> None:
+    study = draft.study
+    formula, changes = study.with_intercept()
+    fit = draft.model("aft", study.fit("aft", formula))
+    draft.say("A Weibull model takes each term to stretch every percentile alike.", *changes)
+    step = fit.call("table")
+    columns = term_column(study) | {"Time ratio (95% CI)": cells.ratio, "p": cells.p_cell}
+    shown = cells.show(step.value[step.value["term"].isin(study.design.names)], columns)
+    table = draft.table("aft", step, "Ratios of times to the event.", shown, fit.value.notes())
+    _findings(draft, table, "the time to the event", "as long")
+    draft.methods.append("Time ratios come from a Weibull accelerated failure time model.")

@@ -1,0 +1,146 @@
+"""The screen of many markers, and the joint model of the best."""
+
+import math
+
+from survquant.report import cells
+from survquant.report.cells import Cell, Row
+from survquant.report.draft import Draft
+from survquant.report.script import LIBRARY, Step
+from survquant.report.sentences import SIGNIFICANCE, at_percentile, capital
+from survquant.screening.catalogue import METHODS
+
+_SHOWN = 10
+_CAPTIONS = {
+    "volcano": "Each marker's effect against the strength of its evidence.",
+    "qq": "The p-values against those that chance alone would give.",
+    "manhattan": "The p-values along the genome.",
+    "overlap": "Which of the best markers the percentiles share.",
+}
+
+
+def write(draft: Draft) -> None:
+    """The screen was asked for by name, so a fault in its input stops the report."""
+    if draft.study.request.features is None:
+        return
+    draft.section("Marker screen")
+    screen = draft.model("screen", _screen(draft))
+    result = screen.value
+    draft.say(f"{result.title}.", *result.sample.describe(), *result.notes())
+    draft.keep("screen", screen.call("table"))
+    columns = _tau_column(bool(result.column_taus)) | {"Marker": "feature"}
+    columns |= {"Gene": "gene"} if result.places is not None and "gene" in result.places else {}
+    columns |= _effect_column(draft) | {"p": _small("p_value"), "q": _small("q_value"), "n": "n"}
+    notes = [
+        "q is the false-discovery rate at which a marker would pass. The same patients chose these "
+        "markers, so their effects look larger than they will in new data."
+    ]
+    top = draft.table(
+        "top_markers", screen.call("top", _SHOWN), "The best markers.", columns, notes
+    )
+    _findings(draft, screen, top.to_dict("records"))
+    for kind in (kind for kind in result.plot_kinds if kind in _CAPTIONS):
+        with draft.attempt(f"the {kind} plot"):
+            draft.picture(kind, screen.call("plot", kind), _CAPTIONS[kind])
+    if draft.study.request.row_level and len(result.unmatched()):
+        columns = {"ID": "id", "Lacks": "lacks"}
+        draft.table("unmatched_ids", screen.call("unmatched"), "IDs that did not match.", columns)
+    method = METHODS[result.inputs.method].title
+    draft.methods.append(
+        f"Markers were tested one at a time ({method}), with Benjamini-Hochberg false-discovery "
+        "rates."
+    )
+    if draft.study.request.markers:
+        with draft.attempt("the joint model"):
+            _joint_model(draft, screen)
+
+
+def _screen(draft: Draft) -> Step:
+    study, request = draft.study, draft.study.request
+    inputs: dict[str, object] = {}
+    for name in ("features", "annotation"):
+        given = inputs[name] = getattr(request, name)
+        if given is not None and name not in request.files():
+            draft.script.lines.append(f"# Set `{name}` to the table that was used.")
+            inputs[name] = Step(given, name)
+    in_time = request.screen.startswith("quantile")
+    formula = study.with_intercept()[0] if in_time else study.adjusted()
+    if request.screen == "quantile-adaptive" and study.formula.terms:
+        formula = f"{study.left_side(logged=True)} ~ 1"
+        draft.say("This method is marginal: it does not adjust for the formula's terms.")
+    options: dict[str, object] = {"taus": request.taus} if in_time else {"per": "sd"}
+    options |= {name: to for name, to in request.subjects.items() if name != "cluster"}
+    if request.subjects["cluster"] is not None:
+        draft.say("The screen treats patients as independent, whatever their cluster.")
+    return LIBRARY.call(
+        "screen", formula, study.rows, **inputs, method=request.screen, seed=request.seed, **options
+    )
+
+
+def _tau_column(has_taus: bool) -> dict[str, Cell]:
+    def name(row: Row) -> str:
+        return "all" if math.isnan(row["tau"]) else cells.percentile(row["tau"])
+
+    return {"Percentile": name} if has_taus else {}
+
+
+def _effect_column(draft: Draft) -> dict[str, Cell]:
+    method = draft.study.request.screen
+    if method.startswith("quantile"):
+        return {METHODS[method].effect: lambda row: cells.number(row["estimate"])}
+    return {"Hazard ratio per SD": _hazard_ratio}
+
+
+def _hazard_ratio(row: Row) -> str:
+    return cells.ratio({"estimate": row["estimate"], "lower": math.nan, "upper": math.nan})
+
+
+def _small(column: str) -> Cell:
+    """In a screen, the size of a tiny p-value matters."""
+    return lambda row: f"{row[column]:.1e}" if row[column] < 0.001 else cells.p_value(row[column])
+
+
+def _findings(draft: Draft, screen: Step, top: list[Row]) -> None:
+    result = screen.value
+    for at, rates in enumerate(result.values["q_value"]):
+        tau = result.column_taus[at] if result.column_taus else None
+        where = "" if tau is None else "Across percentiles, "
+        where = f"At {at_percentile(tau)}, " if tau and not math.isnan(tau) else where
+        passed = int((rates <= SIGNIFICANCE).sum())
+        share = f"{f'{passed:,}' if passed else 'none'} of the {len(rates):,} markers"
+        sentence = capital(f"{where}{share} passed a false-discovery rate of 5%.")
+        firsts = [row for row in top if row["rank"] == 1]
+        if len(firsts) == len(result.values["q_value"]) and not math.isnan(firsts[at]["q_value"]):
+            rate = cells.p_clause(firsts[at]["q_value"]).replace("p", "q")
+            sentence += f" The strongest is {firsts[at]['feature']} ({rate})."
+        draft.find("Markers", [sentence])
+
+
+def _joint_model(draft: Draft, screen: Step) -> None:
+    request = draft.study.request
+    joint = draft.model("joint", screen.call("joint_model", request.markers, seed=request.seed))
+    step = joint.call("table")
+    in_time = "tau" in step.value
+
+    def effect(row: Row) -> str:
+        return cells.interval(row) if in_time else cells.ratio(row)
+
+    def share(row: Row) -> str:
+        return "" if math.isnan(row["selected"]) else f"{row['selected']:.0%}"
+
+    heading = f"{'Effect' if in_time else 'Hazard ratio'} per unit (95% CI)"
+    columns = _tau_column(in_time) | {"Term": "term", heading: effect, "p": cells.p_cell}
+    draft.heading("Joint model")
+    caption = "The covariates and the best markers together. Markers have no valid interval."
+    table = draft.table(
+        "joint_model", step, caption, columns | {"Chosen in splits": share}, joint.value.notes()
+    )
+    markers = table[table["marker"]]
+    held = markers.loc[markers["p_value"] < SIGNIFICANCE, "term"].unique()
+    verdict = f"p < 0.05 holds for {', '.join(held)}" if len(held) else "none has p < 0.05"
+    draft.find(
+        "Markers", [f"In a joint model of the best, allowing for their selection, {verdict}."]
+    )
+    draft.methods.append(
+        f"The best {request.markers} markers entered a joint model, whose p-values come from "
+        "repeated sample splitting (Meinshausen, Meier and Bühlmann, 2009)."
+    )

@@ -1,0 +1,59 @@
+"""What a reader needs to repeat the analysis."""
+
+import hashlib
+import platform
+from importlib import metadata
+
+import pandas as pd
+
+import survquant
+from survquant.data.columns import as_frame
+from survquant.report.draft import Draft, Table, Text
+from survquant.report.saving import checksum
+
+_LIBRARIES = ("numpy", "scipy", "pandas", "numba", "formulaic", "matplotlib")
+
+
+def write(draft: Draft) -> None:
+    study, request = draft.study, draft.study.request
+    draft.section("Methods")
+    options = {
+        "frequency_weights": "Each row stood for the number of subjects in {}.",
+        "sampling_weights": "Rows were weighted by {}, with robust variances.",
+        "cluster": "Variances allow for clustering by {}.",
+    }
+    draft.say(
+        *draft.methods,
+        *(words.format(name) for key, words in options.items() if (name := request.subjects[key])),
+        "Intervals are at the 95% level. Tests are two-sided and, unless stated, not adjusted for "
+        f"multiplicity. The analysis used survquant {survquant.__version__}.",
+    )
+    versions = ", ".join(f"{name} {metadata.version(name)}" for name in _LIBRARIES)
+    record = {
+        "Formula": request.formula,
+        "Software": f"survquant {survquant.__version__}, Python {platform.python_version()}",
+        "Libraries": versions,
+        "Seed": str(request.seed),
+    }
+    files = {"data": study.source.path, **request.files()}
+    tables = {"data": study.source.frame, "features": request.features}
+    for name, table in (tables | {"annotation": request.annotation}).items():
+        if path := files.get(name):
+            record[name.capitalize()] = f"{path.name}, SHA-256 {checksum(path)}"
+        elif table is not None:
+            record[name.capitalize()] = f"a frame, SHA-256 {_frame_checksum(as_frame(table))}"
+    shown = pd.DataFrame({"Item": list(record), "Value": list(record.values())})
+    draft.add(Table(None, "Versions, seed and checksums.", shown, shown))
+    draft.heading("Code")
+    draft.say("This code, also saved as reproduce.py, computes every table above.")
+    draft.add(Text("code", draft.script.text()))
+
+
+def _frame_checksum(frame: pd.DataFrame) -> str:
+    try:
+        rows = pd.util.hash_pandas_object(frame)
+    except TypeError:  # a column of lists, for instance
+        rows = pd.util.hash_pandas_object(frame.astype(str))
+    return hashlib.sha256(
+        repr(list(frame.columns)).encode() + rows.to_numpy().tobytes()
+    ).hexdigest()

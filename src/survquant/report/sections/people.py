@@ -1,0 +1,131 @@
+"""Who was analysed, what they were like, and how long they were followed."""
+
+import math
+
+from survquant.data.formula import quote
+from survquant.report import cells
+from survquant.report.cells import Cell, Row
+from survquant.report.draft import Draft
+from survquant.report.study import Study
+from survquant.trials.formulas import spell_term
+
+_GROUPINGS = ("factor", "cut", "quantile_groups")
+
+
+def write(draft: Draft) -> None:
+    study, sample = draft.study, draft.study.participants.sample
+    draft.section("Participants")
+    draft.say(*study.source.notes)
+    dropped_rows = f"{sample.rows_dropped:,} of {sample.rows_used + sample.rows_dropped:,} rows"
+    lost = [f"{dropped_rows} could not be used."] if sample.rows_dropped else []
+    draft.find("Overview", [sample.describe()[0], *lost])
+    overlap = sum(sample.reasons.values()) > sample.rows_dropped
+    draft.table(
+        "participants",
+        study.people.call("table"),
+        "Rows used and dropped.",
+        {"Step": lambda row: row["step"].replace("with ", "… with ", 1), "Count": _count("count")},
+        [f"Events: {sample.event_label}.", "A row can be dropped for several reasons." * overlap],
+    )
+    if sample.rows_dropped:
+        draft.methods.append("Rows with a missing value in the formula's columns were dropped.")
+        if study.request.row_level:
+            dropped = study.people.call("dropped")
+            columns = {name.capitalize(): name for name in dropped.value}
+            draft.table("dropped_rows", dropped, "The rows that were dropped.", columns)
+    with draft.attempt("baseline characteristics"):
+        _baseline(draft)
+    if study.is_follow_up:
+        draft.section("Events and follow-up")
+        with draft.attempt("incidence rates"):
+            _rates(draft)
+
+
+def group_column(study: Study) -> dict[str, Cell]:
+    """The column that names the groups, if there are any."""
+    return {} if study.group is None else {"Group": lambda row: group_name(study, row["group"])}
+
+
+def group_name(study: Study, level: object) -> str:
+    """A level, behind its variable if it is only a number or a truth value."""
+    if study.group is None or (level == "all" and level not in study.group_levels):
+        return "All subjects"
+    return level if isinstance(level, str) else f"{study.group_label} = {level}"
+
+
+def _count(column: str) -> Cell:
+    return lambda row: cells.count(row[column])
+
+
+def _characteristics(study: Study) -> list[str]:
+    """The model's covariates as they were recorded, and any others that were asked for."""
+    terms: list[str] = []
+    for variable in study.formula.variables:
+        if variable != study.group:
+            is_grouped = variable.function in _GROUPINGS
+            terms += [spell_term([variable])] if is_grouped else map(quote, variable.columns)
+    return list(dict.fromkeys([*terms, *map(quote, study.request.baseline)]))
+
+
+def _baseline(draft: Draft) -> None:
+    study = draft.study
+    if not (terms := _characteristics(study)):
+        return
+    step = study.fit(
+        "baseline_table",
+        study.by_group("each"),
+        terms=" + ".join(terms),
+        censored=study.censored,
+        cluster=None,
+    )
+    baseline = draft.model("baseline", step)
+    shown = baseline.value.summary_table().rename(columns={"characteristic": "Characteristic"})
+    split = len(baseline.value.subjects) > 1
+    caption = f"Baseline characteristics{f' by {study.group_label}' * split}."
+    draft.table("baseline", baseline.call("table"), caption, shown, baseline.value.notes())
+    if split:
+        draft.methods.append("Groups were compared at baseline by standardised differences.")
+
+
+def _rates(draft: Draft) -> None:
+    study = draft.study
+    year = study.year
+    person_time = "person-years" if year else "units of person-time"
+    step = study.fit(
+        "incidence_rates", study.by_group("each"), per=1000 * (year or 1), censored=study.censored
+    )
+    rates = draft.model("rates", step)
+    kind = "robust" if rates.value.robust else "exact Poisson"
+    columns: dict[str, Cell] = {} if study.cause is None else {"Cause": "cause"}
+    columns |= group_column(study) | {"Subjects": _count("subjects"), "Events": _count("events")}
+    columns |= {
+        "Person-years" if year else "Person-time": lambda row: _total(
+            row["person_time"] / (year or 1)
+        ),
+        "Rate (95% CI)": cells.interval,
+    }
+    notes = [f"Intervals are {kind}."]
+    notes += ["A subject counts in each group that they pass through."] * study.groups_change
+    draft.table("rates", rates.call("table"), f"Events per 1,000 {person_time}.", columns, notes)
+    follow_up = draft.table(
+        "follow_up",
+        rates.call("follow_up"),
+        f"Length of follow-up, in {study.wording.unit}.",
+        group_column(study) | {"Median": "median", "Quartiles": _quartiles},
+        ["By reverse Kaplan-Meier: how long subjects would have been followed with no event."],
+    )
+    if math.isfinite(median := follow_up["median"].iloc[-1]):
+        length = study.wording.amount(cells.number(median))
+        draft.find("Overview", [f"Median follow-up was {length}."])
+    draft.methods.append(
+        f"Incidence rates have {kind} intervals, and follow-up was measured by the reverse "
+        "Kaplan-Meier method."
+    )
+
+
+def _total(value: float) -> str:
+    return f"{value:,.1f}" if 1 <= value < 1e12 else cells.number(value)
+
+
+def _quartiles(row: Row) -> str:
+    return f"{cells.number(row['lower_quartile'])} to {cells.number(row['upper_quartile'])}"

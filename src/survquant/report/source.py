@@ -1,0 +1,105 @@
+"""Where a table of patients comes from: a frame, a file or a bundled data set."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from survquant import datasets
+from survquant.data.columns import Frame, as_frame
+from survquant.errors import InputError
+from survquant.report.script import LIBRARY, Step
+
+_UNITS = re.compile(r"(?<![a-z])(hour|day|week|month|year)s(?![a-z])", re.IGNORECASE)
+_DEATH = re.compile(r"\W*(1:)?(death|dead|died|deceased|vital.status)\W*", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file or the name of a data set, with the options of `read_table` and `follow_up`."""
+
+    name: str
+    sheet: str | None = None
+    decimal: str | None = None
+    entry: str | None = None
+    exit: str | None = None
+    death: str | None = None
+    last_contact: str | None = None
+    status: str | None = None
+    date_format: str | None = None
+    unit: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Loaded:
+    """A table, with the code that reads it.
+
+    Attributes:
+        path: Its file, if it has one.
+        unit: The unit of its column `time`, where that is known.
+        deaths: Whether its column `event` is known to mark deaths.
+    """
+
+    step: Step
+    name: str
+    path: Path | None = None
+    unit: str | None = None
+    deaths: bool = False
+
+    @property
+    def frame(self) -> pd.DataFrame:
+        return self.step.value
+
+    @property
+    def notes(self) -> list[str]:
+        """What the reader added and left out."""
+        return [str(note) for note in self.frame.attrs.get("notes", [])]
+
+
+def load(data: Frame | Source) -> Loaded:
+    if isinstance(data, str | os.PathLike):
+        data = Source(os.fspath(data))
+    if not isinstance(data, Source):
+        return Loaded(Step(as_frame(data), "data"), "a data frame")
+    loaded = _read(data)
+    dates = {name: getattr(data, name) for name in ("entry", "exit", "death", "last_contact")}
+    dates |= {"event": data.status, "date_format": data.date_format}
+    if not any(dates.values()):
+        return loaded
+    table = Step(loaded.frame, " ".join(line.strip() for line in loaded.step.code.splitlines()))
+    step = LIBRARY.call("follow_up", table, **dates, unit=data.unit)
+    return Loaded(step, loaded.name, loaded.path, data.unit or "days", data.death is not None)
+
+
+def unit_in(words: str) -> str | None:
+    """The unit of time that a name or a sentence gives, if it gives just one."""
+    units = {found.group().lower() for found in _UNITS.finditer(words)}
+    return units.pop() if len(units) == 1 else None
+
+
+def means_death(name: str) -> bool:
+    """Whether a column's name, or one of its values, says plainly that events are deaths."""
+    return bool(_DEATH.fullmatch(name))
+
+
+def _read(source: Source) -> Loaded:
+    path = Path(source.name).expanduser()
+    if not path.is_file() and source.name in datasets.names():
+        step, about = (
+            LIBRARY.get("datasets").call("load", source.name),
+            datasets.describe(source.name),
+        )
+        unit = unit_in(about.partition(",")[0]) or unit_in(about)
+        deaths = " to death" in about.partition(",")[0]
+        return Loaded(step, f"the {source.name} data", datasets.path(source.name), unit, deaths)
+    if source.name.isalpha() and not path.exists():
+        raise InputError(
+            f"There is no file or data set {source.name!r}. The data sets are "
+            f"{', '.join(datasets.names())}."
+        )
+    step = LIBRARY.call("read_table", source.name, sheet=source.sheet, decimal=source.decimal)
+    added = next((note for note in step.value.attrs.get("notes", []) if "Added time" in note), "")
+    unit = (unit_in(added) or "days") if added else None  # of the portals, only Xena names none
+    return Loaded(step, path.absolute().name, path.absolute(), unit, bool(added))

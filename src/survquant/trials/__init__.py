@@ -1,0 +1,1 @@
+"""Randomised trials: who was analysed, the effect by analysis set, and subgroups."""

@@ -1,0 +1,75 @@
+"""Writes parsed formulas back as text, for analyses that vary one part of a user's formula."""
+
+import ast
+import copy
+from collections.abc import Container, Iterable, Sequence
+
+from survquant.data.design import Design
+from survquant.data.formula import Expression, Formula, parse_formula, quote
+from survquant.errors import InputError
+
+MOST_STRATA_AS_TERMS = 20
+
+
+def spell(expression: Expression) -> str:
+    """An expression as a formula must spell it, with its backticks and quotation marks."""
+    return ast.unparse(_Speller().visit(copy.deepcopy(expression.tree)))
+
+
+def spell_value(value: object) -> str:
+    """A number or a label as a formula must spell it."""
+    if not isinstance(value, str):
+        return repr(value)
+    return f"'{value}'" if '"' in value else f'"{value}"'
+
+
+def spell_term(term: Sequence[Expression]) -> str:
+    """A product of variables."""
+    plain = ast.Name | ast.Call
+    return ":".join(spell(v) if isinstance(v.tree, plain) else f"I({spell(v)})" for v in term)
+
+
+def special_terms(formula: Formula) -> list[str]:
+    """The strata() and offset() terms."""
+    parts = {"strata": formula.strata, "offset": formula.offsets}
+    return [f"{name}({spell(part)})" for name, given in parts.items() for part in given]
+
+
+def strata_as_factors(design: Design) -> tuple[dict[Expression, str], list[str]]:
+    """For a model with no baseline hazard: terms to stand for the strata, and what has changed."""
+    formula, terms, changes = design.formula, {}, []
+    for part in formula.strata:
+        if len(design.levels[f"strata({part.label})"]) > MOST_STRATA_AS_TERMS:
+            changes.append(
+                f"This model has no strata, and {part.label} has too many values for a factor, "
+                "so it is left out."
+            )
+        elif part not in formula.variables:
+            terms[part] = f"factor({spell(part)})"
+            changes.append(f"This model has no strata, so {part.label} enters as a factor.")
+    if formula.offsets:
+        changes.append("An offset acts on the hazard, so it is left out of this model.")
+    return terms, changes
+
+
+def read_variable(option: str, text: str, columns: Container[str]) -> Expression:
+    """An option that names one column, or writes one variable as a formula would."""
+    variables = parse_formula(f"~ {quote(text) if text in columns else text}").variables
+    if len(variables) != 1:
+        raise InputError(f'{option} takes a column, or a term such as "cut(age, [65])".')
+    return variables[0]
+
+
+def join(outcome: str, terms: Iterable[str]) -> str:
+    return f"{outcome} ~ {' + '.join(dict.fromkeys(terms)) or 1}"
+
+
+class _Speller(ast.NodeTransformer):
+    """`ast.unparse` writes a name as it stands, so each column and label becomes its spelling."""
+
+    def visit_Name(self, node: ast.Name) -> ast.Name:
+        return ast.Name(quote(node.id), ast.Load())
+
+    def visit_Constant(self, node: ast.Constant) -> ast.expr:
+        is_label = isinstance(node.value, str)
+        return ast.Name(spell_value(node.value), ast.Load()) if is_label else node

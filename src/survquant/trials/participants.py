@@ -1,0 +1,157 @@
+"""Who is analysed and who is dropped, so that several models can share the same rows."""
+
+from collections.abc import Collection, Hashable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from survquant.arrays import Bools, Ints
+from survquant.data.cohort import Cohort, Needs, read_cohort
+from survquant.data.columns import Frame, as_frame
+from survquant.data.expressions import Scope
+from survquant.data.outcome import SPELLINGS, outcome_terms
+from survquant.errors import InputError
+from survquant.inference.result import Result
+
+_NEEDS = Needs("participants", tuple(SPELLINGS), "baseline", ("strata", "offset"))
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Participants(Result):
+    """The rows that have everything a formula needs.
+
+    Attributes:
+        data: Those rows, indexed by their line in the file or else by their position in the data.
+    """
+
+    data: pd.DataFrame
+    cohort: Cohort
+    _dropped: pd.DataFrame
+
+    @property
+    def title(self) -> str:
+        return "Participants"
+
+    def table(self) -> pd.DataFrame:
+        """The counts from the rows given to the events analysed. A row can have several faults."""
+        sample = self.sample
+        counts: dict[str, float] = {"Rows in the data": sample.rows_used + sample.rows_dropped}
+        counts["Rows dropped"] = sample.rows_dropped
+        counts |= {f"with {_unambiguous(why)}": count for why, count in sample.reasons.items()}
+        if sample.subjects != sample.rows_used:
+            counts["Rows analysed"] = sample.rows_used
+        counts |= {"Subjects analysed": sample.subjects, "Events": sample.events}
+        return pd.DataFrame({"step": list(counts), "count": list(counts.values())})
+
+    def dropped(self) -> pd.DataFrame:
+        """The `row` label of each dropped row, with its `id` if one was given."""
+        return self._dropped.copy()
+
+    def scope(self) -> Scope:
+        """For evaluating further variables on the analysed rows."""
+        counts = None if self.cohort.sampled else self.cohort.weights
+        return Scope(self.data, self.data.index, counts=counts)
+
+    @property
+    def has_split_rows(self) -> bool:
+        """Whether any subject has several rows."""
+        return len(self._neighbours[0]) > 0
+
+    @property
+    def repeated_events(self) -> bool:
+        """Whether any subject is followed after an event."""
+        earlier, _ = self._neighbours
+        return bool(self.cohort.outcome.event[earlier].any())
+
+    def changes(self, values: np.ndarray) -> bool:
+        """Whether values, one for each row, change within a subject."""
+        earlier, later = self._neighbours
+        return bool(np.any(values[earlier] != values[later]))
+
+    def merged(self) -> pd.DataFrame:
+        """One row for each subject, where the rows only cut one stretch of follow-up in pieces."""
+        cohort, (earlier, later) = self.cohort, self._neighbours
+        if not len(earlier):
+            return self.data
+        outcome, strata = cohort.outcome, cohort.strata
+        assert outcome.entry is not None
+        if self.repeated_events:
+            raise InputError("Subjects have repeated events.")
+        fixed = (cohort.x, cohort.weights, None if strata is None else strata.codes)
+        if any(values is not None and self.changes(values) for values in fixed):
+            raise InputError("Covariates change over time.")
+        if np.any(outcome.entry[later] != outcome.time[earlier]):
+            raise InputError("Some subjects' follow-up has gaps.")
+        start, stop = outcome_terms(cohort.design.formula.outcome).times
+        if set(start.columns) & set(stop.columns):
+            raise InputError("The start and stop times are computed from the same column.")
+        firsts, lasts = (self.data.iloc[self._without(rows)] for rows in (later, earlier))
+        return lasts.assign(**{name: firsts[name].to_numpy() for name in start.columns})
+
+    @cached_property
+    def _neighbours(self) -> tuple[Ints, Ints]:
+        """The pairs of rows that follow one another within a subject."""
+        subjects = self.cohort.subjects
+        if subjects is None:
+            return np.empty(0, np.int64), np.empty(0, np.int64)
+        order = np.lexsort((self.cohort.outcome.time, subjects))
+        same = subjects[order[1:]] == subjects[order[:-1]]
+        return order[:-1][same], order[1:][same]
+
+    def _without(self, rows: Ints) -> Ints:
+        """The other rows, in the order of their subjects."""
+        assert self.cohort.subjects is not None
+        kept = np.delete(np.arange(len(self.data)), rows)
+        return kept[np.argsort(self.cohort.subjects[kept])]
+
+
+def _unambiguous(reason: str) -> str:
+    """In a clinical table, `no nodes` would be read as zero."""
+    return f"{reason[3:]} missing" if reason.startswith("no ") else reason
+
+
+def participants(
+    formula: str,
+    data: Frame,
+    *,
+    required: Collection[str] = (),
+    censored: Hashable | None = None,
+    frequency_weights: str | None = None,
+    sampling_weights: str | None = None,
+    id: str | None = None,
+    cluster: str | None = None,
+) -> Participants:
+    """Count the rows that a model would use and drop, and keep those that it would use.
+
+    Args:
+        formula: Any model's formula.
+        data: A pandas, Polars or Arrow table.
+        required: Further columns that a row must have.
+        censored: With competing causes, the value that marks censoring.
+        frequency_weights: A column that says how many subjects each row stands for.
+        sampling_weights: A column of inverse-probability weights.
+        id: The column that names the subject.
+        cluster: A column that marks related rows.
+    """
+    frame = as_frame(data)
+    cohort = read_cohort(
+        formula,
+        frame,
+        _NEEDS,
+        frequency_weights=frequency_weights,
+        sampling_weights=sampling_weights,
+        id=id,
+        cluster=cluster,
+        censored=censored,
+        required=[required] if isinstance(required, str) else required,
+    )
+    left_out: Bools = np.ones(len(frame), dtype=bool)
+    left_out[cohort.rows] = False
+    dropped = pd.DataFrame({"row": frame.index[left_out].to_flat_index()})
+    if id is not None:
+        dropped["id"] = frame[id].to_numpy()[left_out]
+    # Messages name rows by their index, which in a frame may hold the patients' IDs.
+    kept = frame if frame.index.name == "line" else frame.reset_index(drop=True)
+    return Participants(formula, cohort.sample, kept.iloc[cohort.rows], cohort, dropped)
