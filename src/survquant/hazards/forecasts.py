@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MAX_PREDICTIONS = 50_000_000
+MAX_SEARCHED_POINTS = 500_000_000
 MAX_AVERAGED_GROUPS = 50
 _PLOTTED_TIMES = 500
 
@@ -97,6 +98,11 @@ class Forecasts(Fitted):
         """
         shares, (profiles, whole, names) = read_taus(taus), self._profiles(new)
         _check_size(len(whole) * len(shares))
+        if np.diff(self._problem.sets.bounds)[profiles.stratum].sum() > MAX_SEARCHED_POINTS:
+            raise InputError(
+                "Percentiles need each row's band at every event time, and the limit is "
+                f"{MAX_SEARCHED_POINTS:,} such points. Predict fewer rows, or use predict_survival."
+            )
         found, reach = np.full((3, len(whole), len(shares)), np.nan), critical_value(level)
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
             found[:, whole] = Baseline(self.estimates).percentiles(profiles, shares, reach)
