@@ -1,0 +1,76 @@
+"""Plots that check a quantile regression: cumulated residuals and worms."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from scipy import special
+
+from survquant.arrays import Floats
+from survquant.inference.display import format_p
+from survquant.plots.style import BAND_OPACITY, COLOURS, FONT_SIZE, GUIDE, literal, panels
+
+_MOST_PANELS = 24
+_PERCENT_TICKS = np.array([0.001, 0.01, 0.1, 0.5, 1, 2, 5, 10, 25, 50, 75, 90, 95, 98, 99, 99.9])
+
+
+def plot_cumulated(
+    paths: Sequence[tuple[str, Floats, Floats, float]], first: float, last: float
+) -> Figure:
+    """Draw each variable's name, cuts, paths (the observed one first) and p-value.
+
+    Of very many variables, those with the smallest p-values are drawn.
+    """
+    shown = np.sort(np.argsort([path[3] for path in paths], kind="stable")[:_MOST_PANELS])
+    figure, grid = panels(len(shown), height=2.8 if len(shown) < 4 else 2.3)
+    for axes, (name, cuts, sums, p_value) in zip(grid, (paths[at] for at in shown), strict=True):
+        null = axes.plot(cuts, sums[1:].T, color=GUIDE, alpha=0.35, linewidth=0.6)
+        (observed,) = axes.plot(cuts, sums[0], color=COLOURS[1], linewidth=1.8)
+        axes.set_title(f"p = {format_p(p_value)}", fontsize=FONT_SIZE + 1)
+        axes.set_xlabel(literal(name, 36))
+        axes.xaxis.set_major_locator(MaxNLocator(4))
+    _label_first_column(grid, "Observed − expected events,\ncumulated")
+    taus = f"at τ = {first:.3g}" if first == last else f"mean over τ = {first:.3g} to {last:.3g}"
+    _legend(figure, [observed, null[0]], [f"Observed, {taus}", "If the model were true"])
+    return figure
+
+
+def plot_worms(table: pd.DataFrame, by: str, level: float) -> Figure:
+    """Draw a table of `group`, `tau`, `estimate`, `lower` and `upper`."""
+    groups = table.groupby("group", sort=False)
+    figure, grid = panels(len(groups), height=2.8 if len(groups) < 4 else 2.3)
+    limits = np.abs(table[["estimate", "lower", "upper"]].to_numpy())
+    reach = 1.05 * np.nanmax(limits, initial=0.05)
+    for axes, (group, rows) in zip(grid, groups, strict=True):
+        scores, known = special.ndtri(rows["tau"].to_numpy()), rows["estimate"].notna()
+        axes.axhline(0, color=GUIDE, linewidth=0.8)
+        # A limit that is not reached leaves the band open on that side.
+        lower, upper = rows["lower"].fillna(-reach), rows["upper"].fillna(reach)
+        band = axes.fill_between(
+            scores, lower, upper, where=known, color=COLOURS[0], alpha=BAND_OPACITY, linewidth=0
+        )
+        (worm,) = axes.plot(scores, rows["estimate"], color=COLOURS[0], marker="o", markersize=2.5)
+        if by:
+            axes.set_title(f"{literal(by, 18)}: {literal(group, 22)}", fontsize=FONT_SIZE + 1)
+        ticks = _PERCENT_TICKS
+        axes.set_xticks(special.ndtri(ticks / 100), [f"{tick:g}" for tick in ticks])
+        axes.set(xlim=(scores.min() - 0.1, scores.max() + 0.1), ylim=(-reach, reach))
+        axes.set_xlabel("Percentile")
+    _label_first_column(grid, "Observed − fitted\n(normal scores)")
+    _legend(figure, [worm, band], ["Deviation", f"{100 * level:g}% pointwise interval"])
+    return figure
+
+
+def _label_first_column(grid: list[Axes], label: str) -> None:
+    for axes in grid:
+        if (place := axes.get_subplotspec()) and place.is_first_col():
+            axes.set_ylabel(label)
+
+
+def _legend(figure: Figure, handles: list, labels: list[str]) -> None:
+    figure.legend(
+        handles, labels, loc="outside lower center", ncols=2, frameon=False, fontsize=FONT_SIZE
+    )

@@ -1,0 +1,158 @@
+"""Martingale residuals cumulated over a covariate, and their spread if the model is true.
+
+Moving the plane at tau by b(tau) adds, to a subject's residual, the integral of
+Y d(h x'b), where Y marks being at risk and h is the subject's hazard at the plane. The fit makes
+the residuals orthogonal to x at every tau, which fixes b one step at a time. So the error of the
+fit is a linear function of the residuals, and the null needs random signs but no refitting.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from survquant.arrays import Bools, Floats, Ints
+from survquant.data.cohort import Cohort
+from survquant.quantile.diagnostics.common import shared_units
+from survquant.quantile.problem import Problem
+from survquant.quantile.process import martingale_residuals
+
+_STATIONS = 12
+# A sum of independent units is one such unit, so pooling them bounds the cost of the draws.
+_MOST_POOLS = 1_000
+# Hazards are read from the spacing of planes, which noise can bring close to zero.
+_HAZARD_RATIO = 3.0
+_NOTHING_LEFT = 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class Residuals:
+    """A cohort's residuals at stations along the process.
+
+    Attributes:
+        values: Stations by rows.
+        planes: The fitted coefficients at each station.
+        wanted: The station of each tau that was asked for.
+        reached: Whether any subject's percentile is reached, at each of those taus.
+    """
+
+    cohort: Cohort
+    stations: Floats
+    values: Floats
+    planes: Floats
+    wanted: Ints
+    reached: Bools
+
+    @classmethod
+    def of(cls, cohort: Cohort, taus: Floats, furthest: float) -> "Residuals":
+        """Stations go on to `furthest`, so that hazards can be read on both sides of a tau."""
+        even = np.linspace(0, max(furthest, taus.max()), _STATIONS + 1)[1:]
+        apart = np.abs(even[:, None] - taus).min(axis=1) > even[0] / 3
+        stations = np.union1d(even[apart], taus)
+        values, fit = martingale_residuals(cohort, stations)
+        reached = ~np.isnan(fit.combine(cohort.x)).all(axis=1)
+        count, wanted = np.count_nonzero(reached), np.searchsorted(stations, taus)
+        kept = (stations[:count], values[:count], fit.values[:count])
+        return cls(cohort, *kept, wanted, wanted < count)
+
+    def hazards(self, station: int) -> Floats:
+        """Each row's hazard at a plane, relative to the cohort's typical one."""
+        near = np.abs(self.stations - self.stations[station]) < 0.34 * self.stations[-1]
+        first, last = np.flatnonzero(near)[[0, -1]]
+        spacing = self.cohort.x @ (self.planes[last] - self.planes[first])
+        typical = np.average(spacing, weights=self.cohort.weights)
+        if typical <= 0:
+            return np.ones(len(spacing))
+        return 1 / (spacing / typical).clip(1 / _HAZARD_RATIO, _HAZARD_RATIO)
+
+    def at_risk(self, station: int) -> Floats:
+        """1 above a plane, 0 below it and a half on it."""
+        gaps = self.cohort.outcome.time - self.cohort.x @ self.planes[station]
+        return 0.5 + 0.5 * np.sign(gaps) * (np.abs(gaps) > 1e-9 * np.abs(gaps).mean())
+
+
+@dataclass(frozen=True, eq=False)
+class Cumulation:
+    """The residuals at the tested taus, ready to be summed along each of several variables.
+
+    Attributes:
+        weighted: Taus by rows: the residuals, times their case weights.
+        signed: The same, times each row's multiplier in its pool.
+        moves: How far each pool moves the planes, by stations and columns.
+        effects: For each variable, what those moves do to its sums: taus by moves by bins.
+    """
+
+    weighted: Floats
+    signed: Floats
+    pools: Ints
+    codes: list[Ints]
+    moves: Floats
+    effects: list[Floats]
+
+    @classmethod
+    def of(cls, residuals: Residuals, codes: list[Ints], seed: int) -> "Cumulation":
+        """`codes` gives each row's bin, for each variable."""
+        cohort, wanted = residuals.cohort, residuals.wanted[residuals.reached]
+        weights, outcome = cohort.case_weights(), cohort.outcome
+        problem = Problem.of(cohort.x, outcome.time, outcome.event, weights, *codes)
+        pools, multipliers = _pool(cohort, problem.order, seed)
+        x, members = np.ascontiguousarray(cohort.x @ problem.whitening), _members(pools)
+        bins = sparse.vstack([_members(places) for places in codes], format="csc")
+        steps = np.diff(residuals.values[: wanted.max() + 1], axis=0, prepend=0)
+        moves = np.zeros((len(steps), members.shape[0], x.shape[1]))
+        effects = np.zeros((len(wanted), len(steps), x.shape[1], bins.shape[0]))
+        earlier, was_at_risk = np.zeros(len(x)), np.ones(len(x))
+        for station, step in enumerate(steps):
+            hazards, at_risk = residuals.hazards(station), residuals.at_risk(station)
+            exposure = weights * (at_risk + was_at_risk) / 2
+            now, before = x * (exposure * hazards)[:, None], x * (exposure * earlier)[:, None]
+            score = members @ (x * (step * multipliers)[:, None])
+            score += moves[station - 1] @ (x.T @ before)
+            moves[station] = score @ np.linalg.pinv(x.T @ now, rcond=1e-9, hermitian=True)
+            effects[wanted >= station, station] += (bins @ now).T
+            effects[wanted >= station, station - 1] -= (bins @ before).T
+            earlier, was_at_risk = hazards, at_risk
+        values, ends = residuals.values[wanted], np.cumsum([one.max() + 1 for one in codes])
+        by_variable = np.split(effects.reshape(len(wanted), -1, ends[-1]), ends[:-1], axis=2)
+        return cls(
+            values * weights,
+            values * multipliers,
+            pools,
+            codes,
+            np.hstack(list(moves)),
+            by_variable,
+        )
+
+    def observed(self, variable: int) -> Floats:
+        """The cumulated sums along one variable, as taus by bins."""
+        return np.cumsum([np.bincount(self.codes[variable], row) for row in self.weighted], axis=1)
+
+    def influence(self, variable: int) -> Floats | None:
+        """Each pool's part in those sums, or None if the fit holds them all at zero."""
+        effects = self.effects[variable]
+        shape = (len(self.moves), effects.shape[2])
+        cells = self.pools * shape[1] + self.codes[variable]
+        raw = np.array([np.bincount(cells, row, shape[0] * shape[1]) for row in self.signed])
+        parts = raw.reshape(-1, *shape) - self.moves @ effects
+        if np.sum(parts**2) <= _NOTHING_LEFT * np.sum(raw**2):
+            return None
+        return np.cumsum(parts, axis=2).swapaxes(0, 1)
+
+
+def _members(codes: Ints) -> sparse.csc_array:
+    """The matrix that sums the rows with each code."""
+    return sparse.csc_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1)))
+
+
+def _pool(cohort: Cohort, order: Ints, seed: int) -> tuple[Ints, Floats]:
+    """Deal the independent units into pools. Each row gets its unit's random sign, weighted."""
+    weights, units = cohort.case_weights(), shared_units(cohort)
+    if units is None:
+        units = np.argsort(order)
+        weights = weights if cohort.sampled else np.sqrt(weights)
+    random, count = np.random.default_rng([seed, 1]), units.max() + 1
+    pools, signs = random.permutation(count) % _MOST_POOLS, random.choice([-1, 1], count)
+    # As in any regression, fitted residuals are smaller than true ones.
+    rows = len(units) if cohort.sampled else cohort.sample.subjects
+    shrinkage = max(1 - cohort.x.shape[1] / rows, 1 / rows)
+    return pools[units], weights * signs[units] / np.sqrt(shrinkage)

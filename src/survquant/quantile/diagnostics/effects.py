@@ -1,0 +1,79 @@
+"""Tests that a term has no effect over a range of taus, and that its effect is constant."""
+
+import numpy as np
+import pandas as pd
+
+from survquant.arrays import Floats
+from survquant.errors import InputError
+from survquant.inference.resampling import MOST_FAILED, Resampled
+from survquant.quantile.diagnostics.common import Check, share_beyond
+from survquant.quantile.fit import QuantileFit
+
+_COLUMNS = ["term", "test", "first_tau", "last_tau", "statistic", "p_value", "note"]
+_REPLICATES_PER_COLUMN = 10
+
+
+def effect_tests(fit: QuantileFit) -> Check:
+    if not fit.model.resampling.replicates:
+        raise InputError("The tests come from the replicates. Fit again without replicates=0.")
+    coefficients, rows = fit.coefficients(), []
+    known = ~np.isnan(coefficients.std_error())
+    for term in fit.design.terms[int(fit.design.intercept) :]:
+        places = np.flatnonzero(known[:, term.columns].all(axis=1))
+        cells = (..., places[:, None], np.array(term.columns))
+        effect = Resampled(coefficients.estimate[cells], coefficients.draws[cells])
+        span = fit.taus[places[[0, -1]]] if len(places) else (np.nan, np.nan)
+        skipped = len(fit.taus) - len(places)
+        left_out = f"{skipped} of {len(fit.taus)} taus have no interval" if skipped else ""
+        for test, constant in (("no effect", False), ("constant effect", True)):
+            statistic, p_value, fault = _test(effect, constant)
+            note = "; ".join(filter(None, [fault, left_out]))
+            rows.append((term.name, test, *span, statistic, p_value, note))
+    remark = (
+        "Each statistic is a mean squared z-score over the taus, near 1 if the hypothesis holds. "
+        f"P-values come from {len(coefficients.draws):,} joint replicates."
+    )
+    table = pd.DataFrame(rows, columns=_COLUMNS)
+    return Check(fit.formula, fit.sample, "Tests over a range of percentiles", table, (remark,))
+
+
+def _test(effect: Resampled, constant: bool) -> tuple[float, float, str]:
+    """The statistic and p-value of a term's effect, laid out as taus by columns, or why not."""
+    if len(effect.estimate) <= constant:
+        return np.nan, np.nan, "needs two taus or more" if constant else "not estimable"
+    draws = effect.draws[~np.isnan(effect.draws).any(axis=(1, 2))]
+    if len(draws) < (1 - MOST_FAILED) * len(effect.draws):
+        return np.nan, np.nan, "too many replicates fell short"
+    if len(draws) < _REPLICATES_PER_COLUMN * draws.shape[2]:
+        return np.nan, np.nan, "needs more replicates"
+    values = np.concatenate([effect.estimate[None], draws - draws.mean(axis=0)])
+    if constant:
+        values = _earlier_less_later(values)
+    spread = values[1:].std(axis=0)
+    sizes = _mean_square(values / np.where(spread > 0, spread, np.inf))
+    return float(sizes[0]), float(share_beyond(sizes[0], sizes[1:])), ""
+
+
+def _earlier_less_later(values: Floats) -> Floats:
+    """At each gap between taus, a multiple of the mean effect before it less that after it.
+
+    Replicates are rougher from tau to tau than the fit is. Means smooth that away, where a test
+    of each tau's own departure would reject far too seldom.
+    """
+    # One weight for all of a term's columns makes the test the same for any coding of them.
+    scaled = (values[1:] / np.abs(values[1:]).max(axis=(0, 1))).swapaxes(0, 1)
+    variances = np.linalg.eigvalsh(scaled.swapaxes(1, 2) @ scaled).clip(1e-12)
+    precision = np.exp(-np.log(variances).mean(axis=1, keepdims=True))
+    shares = precision / precision.sum()
+    departures = values - np.sum(values * shares, axis=1, keepdims=True)
+    return np.cumsum(departures * shares, axis=1)[:, :-1]
+
+
+def _mean_square(values: Floats) -> Floats:
+    """Wald's statistic per degree of freedom, by the covariance of all but the first entry."""
+    by_tau = values.swapaxes(0, 1)
+    null = by_tau[:, 1:]
+    variances, axes = np.linalg.eigh(null.swapaxes(1, 2) @ null / null.shape[1])
+    kept = variances > 1e-10
+    squares = (by_tau @ axes) ** 2 / np.where(kept, variances, np.inf)[:, None]
+    return squares.sum(axis=(0, 2)) / max(kept.sum(), 1)

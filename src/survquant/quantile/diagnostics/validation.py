@@ -1,0 +1,174 @@
+"""Cross-validated check loss, for comparing models of the same cohort."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from survquant.arrays import Floats, Ints
+from survquant.curves.events import timeline
+from survquant.data.arguments import read_count
+from survquant.data.cohort import Cohort
+from survquant.errors import InputError
+from survquant.inference.display import format_number
+from survquant.inference.parallel import parallel_map
+from survquant.quantile.diagnostics.common import Check, mirrored_taus, right_censored, shared_units
+from survquant.quantile.fit import QuantileFit
+from survquant.quantile.loss import CheckLoss
+from survquant.quantile.model import QuantileModel
+from survquant.quantile.problem import Problem
+
+THIS_MODEL = "this model"
+NO_COVARIATES = "no covariates"
+MAX_FOLDS = 50
+
+
+def cross_validate(
+    fit: QuantileFit, against: Mapping[str, QuantileFit], folds: int, horizon: float | None
+) -> Check:
+    model, is_left = fit.model, fit.model.cohort.outcome.kind == "left"
+    cohort = right_censored(model.cohort, "Cross-validation")
+    models = {THIS_MODEL: model} | _read_rivals(model, against)
+    held = _deal(cohort, read_count("folds", folds, 2, MAX_FOLDS), model.resampling.seed)
+    time, taus = _plain(model, model.cohort.outcome.time), mirrored_taus(model, fit.taus)
+    limit = -horizon if is_left and horizon is not None else horizon
+    loss = CheckLoss.of(time, cohort.outcome.event, cohort.weights, limit)
+
+    def losses(rival: QuantileModel | None) -> Floats:
+        def score(share: Floats) -> tuple[Ints, Floats]:
+            rows, weights = np.flatnonzero(share), cohort.case_weights() * (1 - share)
+            if rival is None:
+                table = timeline(time).tabulate(cohort.outcome.event, weights)
+                predicted = table.percentiles(taus)
+            else:
+                predicted = _plain(rival, _refit(rival, weights, fit.taus, rows).T)
+            errors = loss.capped[rows, None] - np.fmin(predicted, loss.horizon)
+            return rows, share[rows, None] * errors * (taus - (errors < 0))
+
+        by_row = np.zeros((len(time), len(taus)))
+        for rows, part in parallel_map(score, held):
+            by_row[rows] += part
+        return by_row
+
+    scores = {name: losses(rival) for name, rival in (models | {NO_COVARIATES: None}).items()}
+    remark = (
+        f"The loss is over {len(held)} folds, in the units of the data, with times and predictions "
+        f"capped at {format_number(-loss.horizon if is_left else loss.horizon)}. Lower is better. "
+        "Differences are from this model. The weights assume that censoring is unrelated to the "
+        "covariates."
+    )
+    table = _tabulate(cohort, loss.shares / loss.shares.sum(), scores, fit.taus)
+    return Check(fit.formula, fit.sample, "Cross-validated check loss", table, (remark,))
+
+
+def _plain(model: QuantileModel, values: Floats) -> Floats:
+    """Values of the response in the data's own units, mirrored for left censoring."""
+    outcome = model.cohort.outcome
+    with np.errstate(over="ignore"):
+        plain = outcome.log_base**values if outcome.log_base else values
+    return -plain if outcome.kind == "left" else plain
+
+
+def _read_rivals(
+    model: QuantileModel, against: Mapping[str, QuantileFit]
+) -> dict[str, QuantileModel]:
+    if not isinstance(against, Mapping) or not all(
+        isinstance(fit, QuantileFit) and name not in (THIS_MODEL, NO_COVARIATES)
+        for name, fit in against.items()
+    ):
+        raise InputError('against must name other quantile fits, as in {"with age": other_fit}.')
+    ours = model.cohort
+    for name, fit in against.items():
+        theirs = fit.model.cohort
+        if not np.array_equal(ours.rows, theirs.rows):
+            raise InputError(
+                f"{name!r} uses other rows than this model ({len(theirs.rows):,} and "
+                f"{len(ours.rows):,}). Drop the rows that either lacks, and fit both again."
+            )
+        time, other_time = (_plain(one, one.cohort.outcome.time) for one in (model, fit.model))
+        if not (
+            ours.outcome.kind == theirs.outcome.kind
+            and np.allclose(time, other_time, rtol=1e-9, atol=0)
+            and np.array_equal(ours.outcome.event, theirs.outcome.event)
+            and np.array_equal(ours.case_weights(), theirs.case_weights())
+        ):
+            raise InputError(
+                f"{name!r} has another outcome or other weights than this model. They may differ "
+                "only in their terms, their method and whether they take the log of time."
+            )
+    return {name: fit.model for name, fit in against.items()}
+
+
+def _deal(cohort: Cohort, folds: int, seed: int) -> Floats:
+    """The share of each row that each fold holds out.
+
+    Clusters are dealt at random. Subjects are dealt in turn by time, so that the folds are alike.
+    """
+    weights, clusters = cohort.case_weights(), shared_units(cohort)
+    copies = np.ones(len(weights)) if cohort.sampled else np.maximum(weights.round(), 1)
+    if clusters is not None:
+        units = clusters.max() + 1
+        first, copies = np.random.default_rng(seed).permutation(units)[clusters], np.ones(1)
+    else:
+        outcome, units = cohort.outcome, copies.sum()
+        order = Problem.of(cohort.x, outcome.time, outcome.event, weights).order
+        first = (np.cumsum(copies[order]) - copies[order])[np.argsort(order)]
+    if units < folds:
+        raise InputError(f"{folds} folds need as many subjects or clusters. There are {units:g}.")
+    turns = np.arange(folds)[:, None]
+    return ((first + copies - 1 - turns) // folds - (first - 1 - turns) // folds) / copies
+
+
+def _refit(model: QuantileModel, weights: Floats, taus: Floats, rows: Ints) -> Floats:
+    """Percentiles for `rows`, as taus by rows, from a fit with these weights."""
+    cohort, kept = model.cohort, np.flatnonzero(weights)
+    outcome, columns = cohort.outcome, independent_columns(cohort.x[kept])
+    if not outcome.event[kept].any():
+        return np.full((len(taus), len(rows)), np.nan)
+    part = replace(
+        cohort,
+        outcome=replace(outcome, time=outcome.time[kept], event=outcome.event[kept]),
+        x=np.asfortranarray(cohort.x[np.ix_(kept, columns)]),
+        weights=weights[kept],
+        subjects=None,
+        clusters=None,
+        rows=cohort.rows[kept],
+        index=cohort.index[kept],
+    )
+    solution = model.prepare(part).solve(taus, replace(model.resampling, replicates=0))
+    return solution.estimate.combine(cohort.x[np.ix_(rows, columns)])
+
+
+def independent_columns(x: Floats) -> Ints:
+    """The columns that earlier ones do not determine. A fold can lose all of a rare level."""
+    if (x[:, 0] == 1).all():
+        x = np.column_stack([x[:, 0], x[:, 1:] - x[0, 1:]])
+    products, kept = x.T @ x, []
+    sizes = np.diag(products).copy()
+    for at, size in enumerate(sizes):
+        if products[at, at] > 1e-11 * size:
+            kept.append(at)
+            products = products - np.outer(products[at], products[at] / products[at, at])
+    return np.array(kept)
+
+
+def _tabulate(
+    cohort: Cohort, shares: Floats, scores: dict[str, Floats], taus: Floats
+) -> pd.DataFrame:
+    ours, baseline, parts = scores[THIS_MODEL], shares @ scores[NO_COVARIATES], []
+    for name, losses in scores.items():
+        loss, difference = shares @ losses, shares @ (losses - ours)
+        deviations = shares[:, None] * (losses - ours - difference)
+        if (clusters := shared_units(cohort)) is not None:
+            deviations = np.array([np.bincount(clusters, one) for one in deviations.T], float).T
+        elif not cohort.sampled:
+            deviations /= np.sqrt(cohort.case_weights())[:, None]
+        columns = {
+            "loss": loss,
+            "explained": 1 - loss / np.where(baseline > 0, baseline, np.nan),
+            "difference": difference,
+            "std_error": np.linalg.norm(deviations, axis=0),
+        }
+        parts.append(pd.DataFrame({"tau": taus, "model": name, **columns}))
+    return pd.concat(parts).sort_values("tau", kind="stable", ignore_index=True)
