@@ -24,7 +24,12 @@ from .quantile.unconditional import (
     unconditional_quantile_regression as unconditional_quantile_regression,
 )
 from .report.analysis import analyze as analyze
+from .report.export import export as export
+from .report.export import table_text as table_text
 from .screening.clusters import cluster_samples as cluster_samples
 from .screening.screen import screen as screen
+from .trials.effects import trial_effects as trial_effects
+from .trials.participants import participants as participants
+from .trials.subgroups import subgroups as subgroups
 
 __version__: str

@@ -111,10 +111,16 @@ def read_outcome(
     With `signed`, a response that is uncensored or left-censored need not be a time. With
     `censored`, the event column holds competing causes and that value marks censoring.
     """
+    if len({_log_base(part) for part in terms.times}) > 1:
+        raise InputError(
+            f"{terms.times[0].label} and {terms.times[1].label} are on different scales. "
+            "Take the same log of both, or of neither."
+        )
     if terms.kind == "interval":
         return _read_interval(terms, scope)
     signed = signed and (terms.event is None or terms.kind == "left")
-    *entries, time = tie_times([_read_time(part, scope, signed) for part in terms.times])
+    starts = [_read_entry(part, scope) for part in terms.times[:-1]]
+    *entries, time = tie_times([*starts, _read_time(terms.times[-1], scope, signed)])
     label = terms.times[-1].label
     if entries:
         problem = f"{terms.times[0].label} is not before {label}"
@@ -137,6 +143,11 @@ def read_outcome(
 
 def _log_base(time: Expression) -> float | None:
     return _LOG_BASES.get(time.function or "")
+
+
+def _read_entry(part: Expression, scope: Scope) -> Floats:
+    # The log of an entry at time zero is minus infinity, which is no fault.
+    return scope.numbers(part) if _log_base(part) else _read_time(part, scope, signed=False)
 
 
 def _read_time(part: Expression, scope: Scope, signed: bool) -> Floats:

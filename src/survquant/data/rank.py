@@ -6,12 +6,14 @@ import numpy as np
 
 from survquant.arrays import Floats
 from survquant.errors import InputError, listing
+from survquant.kernels.blas import single_blas_thread
 
 # The share of a column's variance that the earlier columns must leave unexplained.
 _TOLERANCE = 1e-11
 _BLOCK_CELLS = 1 << 16
 
 
+@single_blas_thread()
 def check_rank(x: Floats, names: Sequence[str], *, centre: bool) -> None:
     """Refuse a matrix with a redundant column. With `centre`, a constant one is redundant."""
     if x.shape[1] + centre > len(x) and x.shape[1]:

@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from typing import TypeVar
 
 from survquant.errors import InputError
+from survquant.kernels.blas import single_blas_thread
 
 Task = TypeVar("Task")
 Answer = TypeVar("Answer")
@@ -35,9 +36,16 @@ def parallel_map(function: Callable[[Task], Answer], tasks: Iterable[Task]) -> I
     Split the work by its size and never by `thread_count`, so that answers do not depend on it.
     """
     threads = thread_count()
-    if threads == 1 or (isinstance(tasks, Sized) and len(tasks) < 2):
-        yield from map(function, tasks)
-        return
+    with single_blas_thread():
+        if threads == 1 or (isinstance(tasks, Sized) and len(tasks) < 2):
+            yield from map(function, tasks)
+        else:
+            yield from _on_threads(function, tasks, threads)
+
+
+def _on_threads(
+    function: Callable[[Task], Answer], tasks: Iterable[Task], threads: int
+) -> Iterator[Answer]:
     pool = ThreadPoolExecutor(threads)
     pending: deque[Future[Answer]] = deque()
     try:

@@ -15,6 +15,7 @@ from survquant.data.design import Design
 from survquant.errors import InputError, listing
 from survquant.inference.resampling import Resampled
 from survquant.inference.result import Result
+from survquant.kernels.blas import single_blas_thread
 from survquant.quantile.estimator import Solution
 from survquant.quantile.leverage import Leverage
 from survquant.quantile.model import QuantileModel
@@ -35,6 +36,7 @@ class QuantileFit(Result):
     solution: Solution
 
     @classmethod
+    @single_blas_thread()
     def of(cls, model: QuantileModel, taus: Floats) -> Self:
         solution = model.estimator.solve(taus, model.resampling)
         if len(solution.replicates.values):

@@ -56,8 +56,8 @@ class QuantileModel:
         if outcome.kind == "left":
             return 1 - _within(1 - low, self._share_observed(-outcome.time)), high
         if outcome.kind == "interval":
-            return low, _MARGIN * high
-        return low, _within(high, self._share_observed(outcome.time))
+            return low / _MARGIN, _MARGIN * high
+        return low / _MARGIN, _within(high, self._share_observed(outcome.time))
 
     def extrapolated(self, taus: Floats) -> Floats:
         """The taus that the cohort's own Kaplan-Meier curve never reaches."""

@@ -7,6 +7,7 @@ import numpy as np
 from survquant.arrays import Bools, Floats, Ints
 from survquant.errors import InputError
 from survquant.kernels.band import Rows
+from survquant.kernels.blas import single_blas_thread
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +35,7 @@ class Problem:
     scale: float
 
     @classmethod
+    @single_blas_thread()
     def of(cls, x: Floats, y: Floats, event: Bools, *tie_breakers: Floats | Ints) -> "Problem":
         """`tie_breakers` order rows that are otherwise equal, such as by weight or cluster."""
         order, starts = _sort_rows(x, y, event, tie_breakers)

@@ -1,0 +1,47 @@
+"""Keeps BLAS to one thread while survquant works.
+
+Our matrices are tall and thin, so BLAS gains little from threads, and on a busy machine each of
+its calls can wait milliseconds for one. One thread also makes sums the same on every machine size.
+"""
+
+import functools
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from threadpoolctl import ThreadpoolController
+
+
+class _Users:
+    """The limit is the whole process's, so the first user sets it and the last lifts it."""
+
+    def __init__(self) -> None:
+        self.count, self.lock, self.limit = 0, threading.Lock(), ExitStack()
+
+
+_users = _Users()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: setattr(_users, "lock", threading.Lock()))
+
+
+@functools.cache
+def _libraries() -> Any:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def single_blas_thread() -> Iterator[None]:
+    """A context, or with parentheses a decorator, within which BLAS uses one thread."""
+    with _users.lock:
+        if not _users.count:
+            _users.limit.enter_context(_libraries().limit(limits=1))
+        _users.count += 1
+    try:
+        yield
+    finally:
+        with _users.lock:
+            _users.count -= 1
+            if not _users.count:
+                _users.limit.close()
