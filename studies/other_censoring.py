@@ -1,4 +1,4 @@
-"""Bias and coverage under delayed entry and interval censoring: python -m studies.other_censoring"""
+"""Bias and coverage with delayed entry or intervals: python -m studies.other_censoring"""
 
 import numpy as np
 import pandas as pd
@@ -44,7 +44,7 @@ DESIGNS = {
 
 
 def accuracy(design, distribution, cohorts, n=1000):
-    """For each tau and term, the bias over the standard error and the coverage; and the share NaN."""
+    """The bias in standard errors and the coverage for each tau and term, and the share NaN."""
     errors, hits = [], []
     for seed in range(cohorts):
         outcome, data, simulation = DESIGNS[design](n, distribution, seed)

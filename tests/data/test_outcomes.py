@@ -91,8 +91,8 @@ def test_negative_log_times_are_fine():
 def test_missing_rows_are_dropped_and_counted_only_for_model_columns():
     cohort = read(D.assign(x=[np.nan, *D.x[1:]], time=[1, np.nan, *D.time[2:]], other=np.nan))
     assert cohort.rows.tolist() == [2, 3, 4, 5, 6, 7]
-    assert cohort.sample.describe()[1] == "2 rows dropped: 1 with no time, 1 with no x."
-    with pytest.raises(InputError, match="8 have no x"):
+    assert cohort.sample.describe()[1] == "2 rows dropped: 1 with time missing, 1 with x missing."
+    with pytest.raises(InputError, match="8 have x missing"):
         read(D.assign(x=None))
 
 

@@ -139,9 +139,9 @@ def read_cohort(
         gaps[label] = is_missing(scope.values(part)) | gaps.get(label, False)
     gaps |= {name: is_missing(labels) for name, labels in units.items()}
     gaps |= {name: series(frame, name).isna().to_numpy() for name in required}
-    faults = {f"no {label}": gap for label, gap in gaps.items()}
+    faults = {f"{label} missing": gap for label, gap in gaps.items()}
     if weights is not None:
-        faults |= {"no weight": np.isnan(weights), "a weight of zero": weights == 0}
+        faults |= {"the weight missing": np.isnan(weights), "a weight of zero": weights == 0}
     rows, reasons = _complete_rows(faults, len(frame))
     if len(rows) < len(frame):
         scope = scope.subset(rows)

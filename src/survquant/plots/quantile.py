@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 from survquant.errors import InputError
 from survquant.plots.style import COLOURS, FONT_SIZE, GUIDE, line_style, literal, panels
@@ -65,5 +65,5 @@ def _draw_effect(axes: Axes, rows: pd.DataFrame, level: float) -> None:
     if rows["estimate"].isna().all():
         axes.text(0.5, 0.6, "not reached", transform=axes.transAxes, ha="center", color=GUIDE)
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-    axes.xaxis.set_major_formatter(PercentFormatter(1, symbol=""))
-    axes.yaxis.set_major_locator(MaxNLocator(5))
+    axes.xaxis.set_major_formatter(lambda tau, _: f"{100 * tau:g}")
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))

@@ -1,5 +1,6 @@
 """A quantile model that is ready to be solved at any taus."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,11 +23,13 @@ class QuantileModel:
     Attributes:
         data: The rows and columns that the model used, for questions that change a covariate.
         options: The names of the weight, subject and cluster columns that were given.
+        prepare: Makes the same kind of estimator for any subset of the cohort's rows.
     """
 
     cohort: Cohort
     data: pd.DataFrame
     options: dict[str, str]
+    prepare: Callable[[Cohort], Estimator]
     estimator: Estimator
     resampling: Resampling
 
@@ -36,7 +39,7 @@ class QuantileModel:
         cohort: Cohort,
         frame: pd.DataFrame,
         options: dict[str, str | None],
-        estimator: Estimator,
+        prepare: Callable[[Cohort], Estimator],
         resampling: Resampling,
     ) -> "QuantileModel":
         given = {option: column for option, column in options.items() if column is not None}
@@ -47,7 +50,7 @@ class QuantileModel:
         ]
         if cohort.sample.rows_dropped:
             data = data.iloc[cohort.rows]
-        return cls(cohort, data, given, estimator, resampling)
+        return cls(cohort, data, given, prepare, prepare(cohort), resampling)
 
     def usable_range(self) -> tuple[float, float]:
         """The taus that both the model and the cohort as a whole reach, less a margin."""

@@ -105,7 +105,7 @@ def _shares_below(problem: Problem, weights: Floats, planes: Floats, failures: F
     """Each row's share below each plane. Events on it share what the failures' sum leaves."""
     x, events = problem.rows.x.T, problem.rows.censored == 0
     side = sides(problem, planes)[1]
-    below = 1.0 * (side < 0)
+    below = np.where(side < 0, 1.0, 0.0)
     plane, row = np.nonzero(events & (side == 0))
     products = np.zeros((len(planes), x.shape[1], x.shape[1]))
     np.add.at(products, plane, np.einsum("i,ij,ik->ijk", weights[row], x[row], x[row]))

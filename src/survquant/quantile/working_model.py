@@ -135,8 +135,8 @@ def _maximise(model: WorkingModel, times: tuple[Floats, ...], weights: Floats) -
         trial = replace(model, parameters=parameters)
         points = [trial.at(time) for time in times]
         with np.errstate(divide="ignore", invalid="ignore"):
-            total = weights @ np.log(mass(points[0], points[1]) / points[2].above)
-        total -= _RIDGE / 2 * parameters @ parameters
+            total = float(weights @ np.log(mass(points[0], points[1]) / points[2].above))
+        total -= _RIDGE / 2 * float(parameters @ parameters)
         return (total if np.isfinite(total) else -np.inf), trial, points
 
     value, current, points = evaluate(model.parameters)
