@@ -55,7 +55,7 @@ def survival(people: pd.DataFrame) -> float:
 
 
 def truths() -> dict[str, float]:
-    population = cohort(1_000_000, 2**32)
+    population = cohort(500_000, 2**32)
     never, always = (survival(population.assign(smoker=value)) for value in (0, 1))
     low, high = benefit(DOSES) - benefit(REFERENCE)
     return {
@@ -102,7 +102,7 @@ def recovery(runs: int = 300, n: int = 1_000, replicates: int = 100) -> pd.DataF
     return pd.DataFrame(summary)
 
 
-def large_cohort(n: int = 20_000, replicates: int = 1_000) -> pd.DataFrame:
+def large_cohort(n: int = 10_000, replicates: int = 400) -> pd.DataFrame:
     """Standard errors from the fast replicates of a large cohort, and from full ones."""
     data = cohort(n, 0)
     errors = {

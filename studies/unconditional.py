@@ -41,14 +41,16 @@ def cohort(n: int, censoring: str, seed: int) -> pd.DataFrame:
 
 
 def recovery(
-    censoring: str, truth: np.ndarray, runs: int = 500, n: int = 2_000, replicates: int = 100
+    censoring: str, truth: np.ndarray, runs: int = 400, n: int = 2_000, replicates: int = 100
 ) -> pd.DataFrame:
-    rows, censored = [], []
+    rows, censored, warned = [], [], []
     for seed in range(runs):
         data = cohort(n, censoring, seed)
-        table = sq.unconditional_quantile_regression(
+        fit = sq.unconditional_quantile_regression(
             "Surv(time, event) ~ x + z", data, taus=TAUS, replicates=replicates, seed=seed
-        ).table()
+        )
+        table = fit.table()
+        warned.append("Censoring depends" in " ".join(fit.notes()))
         rows.append(table.loc[table["term"] == "x", ["estimate", "std_error", "lower", "upper"]])
         censored.append(1 - data["event"].mean())
     estimate, std_error, lower, upper = np.moveaxis(rows, 2, 0)
@@ -56,6 +58,7 @@ def recovery(
         {
             "censoring": censoring,
             "censored": np.mean(censored),
+            "warned": np.mean(warned),
             "tau": TAUS,
             "truth": truth,
             "mean": estimate.mean(axis=0),

@@ -18,7 +18,7 @@ def fit(formula, data=DATA, unit="years", **options):
 @pytest.mark.parametrize(
     ("terms", "full"),
     [
-        ("smoker", "smoker + rcs(age)"),
+        ("smoker", "smoker + rcs(age, knots=3)"),
         ("smoker + scale(age)", "smoker + scale(age)"),
         ("smoker * age", "smoker * age"),
         ("smoker + cut(age, [60])", "smoker + cut(age, [60]) + age"),
@@ -36,13 +36,18 @@ def test_nobody_is_predicted_to_die_before_entry(time):
     ages = np.linspace(0, 130, 27)
     result = pickle.loads(pickle.dumps(fit(f"Surv({time}, event) ~ smoker + age")))
     table = result.predict({"age": ages, "smoker": 1})
-    assert (table[["estimate", "lower", "upper"]].to_numpy() >= ages.repeat(2)[:, None]).all()
+    reached = ~table["note"].str.contains("not reached in")
+    bounds = table[["estimate", "lower", "upper"]].sub(ages.repeat(2), axis=0)
+    assert (bounds[reached] >= 0).all(axis=None)
+    assert bounds[~reached].isna().all(axis=None)
+    assert bounds["estimate"].max() <= DATA["years"].max()
     assert (table["note"] == "raised to the age at entry").any() == (time == "years")
     remaining = result.remaining.predict({"age": 60, "smoker": 1}, original_scale=True)
     assert_allclose(result.predict({"age": 60, "smoker": 1})["lower"], 60 + remaining["lower"])
     line = result.plot("smoker").axes[0].lines[1]
     expected = result.predict({"age": line.get_xdata(), "smoker": 1})["estimate"][::2]
     assert_allclose(line.get_ydata(), expected)
+    assert result.plot().axes[0].lines[0].get_label() == "Estimate"
 
 
 def test_a_missing_age_drops_the_row():

@@ -80,6 +80,35 @@ def test_standard_errors_of_groups_are_near_greenwoods(months):
     assert_allclose(curves.differences(times)["std_error"], combined, rtol=0.12)
 
 
+def test_fast_replicates_reach_an_abrupt_end_of_follow_up():
+    data = sq.simulate.cohort(20_000, 1, censoring=0.85, fixed_end=True).data
+    formula, times = "Surv(time, event) ~ x1", data["time"].max() * np.array([0.1, 0.5, 0.99, 1])
+    found = fit(formula, data, 200, resampling="coarse").adjusted_curves("x1").at(times)
+    greenwood = sq.kaplan_meier(formula, data).at(times)["std_error"]
+    assert_allclose(found["std_error"], greenwood, rtol=0.2)
+
+
+def test_fast_replicates_give_no_interval_among_the_last_few_events():
+    data = sq.simulate.cohort(2_000, 4, censoring=0.8, fixed_end=True).data
+    model = fit("Surv(log(time), event) ~ x1 + x2 + x3 + x4", data, 20, resampling="coarse")
+    person = {"x1": 0, "x2": 3, "x3": 0, "x4": 1}
+    early, late = model.predict_survival(person, [40, data["time"].max() / 2]).itertuples()
+    assert early.lower < early.estimate < early.upper
+    assert (late.estimate > 0, late.note) == (True, "no interval: too few events determine it")
+
+
+@pytest.mark.parametrize("outcome", ["Surv(log(start), log(time), event)", "Interval(low, high)"])
+def test_delayed_entry_and_intervals_give_curves_from_where_they_are_known(outcome):
+    data = sq.simulate.cohort(1_000, 1).data
+    expected = sq.kaplan_meier("Surv(time, event) ~ x1", data).at([300, 600])["estimate"]
+    low = data["time"] // 60 * 60
+    data = data.assign(start=1 + data.index % 200, low=low, high=(low + 60)[data["event"] == 1])
+    seen = data["start"] < data["time"] if "start" in outcome else (low > 0) | (data["event"] == 1)
+    curves = fit(f"{outcome} ~ x1", data[seen]).adjusted_curves("x1")
+    assert_allclose(curves.at([300, 600])["estimate"], expected, atol=0.03)
+    assert curves.at(0.5)["note"].str.contains("spans").all()
+
+
 def test_the_mean_curve_is_the_weighted_mean_of_peoples_curves():
     data = LUNG.assign(weight=1 + LUNG.index % 3 * LUNG["age"] / 30)
     model = fit("Surv(time, event) ~ sex + age", data, sampling_weights="weight")

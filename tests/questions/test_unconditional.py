@@ -35,6 +35,11 @@ def test_it_recovers_the_effect_of_a_small_shift(censoring):
     table = recovery(censoring, true_effects(1_000_000), runs=30, replicates=30)
     assert_allclose(table["mean"], table["truth"], rtol=0.1)
     assert table["coverage"].mean() > 0.87
+    assert table["warned"][0] < 0.1
+
+
+def test_censoring_that_depends_on_a_covariate_is_pointed_out():
+    assert "Censoring depends on the covariates" in repr(fit(cohort(300, "related to x", 0)))
 
 
 def test_without_censoring_it_is_least_squares_on_the_textbook_influence():

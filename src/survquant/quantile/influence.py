@@ -9,6 +9,7 @@ from survquant.arrays import Bools, Floats
 from survquant.curves.events import EventTable, Timeline, percentile_steps, ratio, timeline
 from survquant.data.cohort import Cohort
 from survquant.inference.resampling import Multipliers
+from survquant.inference.wald import ChiSquare, wald_test
 from survquant.kernels.exact_process import TAU_TOLERANCE
 from survquant.kernels.tall import cross_products
 from survquant.quantile.estimator import mirror
@@ -50,6 +51,19 @@ class InfluenceRegression:
     def usable_range(self) -> tuple[float, float]:
         reach = _MARGIN * (1 - self.line.tabulate(self.event, self.weights).survival()[-1])
         return (1 - reach, 1.0) if self.mirrored else (0.0, reach)
+
+    def censoring_test(self, taus: Floats) -> ChiSquare:
+        """A score test that censoring before these percentiles is unrelated to the covariates."""
+        x, weights, last = self.problem.rows.x, self.weights, self.line.last
+        survival = self.line.tabulate(self.event, weights).survival()
+        step = percentile_steps(survival, 1 - taus[0] if self.mirrored else taus[-1])
+        censored = ~self.event & (last < min(step, last[-1]))
+        at_risk = self.line.total_at_risk(weights)
+        means = np.array([self.line.total_at_risk(weights * column) / at_risk for column in x])
+        gaps = x[:, censored] - means[:, last[censored]]
+        gaps[np.abs(gaps) < 1e-9] = 0
+        covariance = (gaps * weights[censored] * (weights.sum() / self.size)) @ gaps.T
+        return wald_test(gaps @ weights[censored], covariance)
 
     def fit(self, weights: Floats, taus: Floats) -> Floats:
         """Sets of weights by taus by coefficients, with the percentile itself as a last column."""

@@ -14,6 +14,7 @@ from survquant.data.cohort import Needs, read_cohort
 from survquant.data.columns import Frame
 from survquant.data.design import Design
 from survquant.errors import InputError
+from survquant.inference.display import format_p
 from survquant.inference.resampling import (
     DEFAULT_REPLICATES,
     DEFAULT_SEED,
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 
 _NEEDS = Needs("unconditional_quantile_regression", ("right", "left"), "intercept")
 _PLOTTED_TAUS = 12
+_SUSPECT = 0.01
 _UNDETERMINED = "not reached, or no later time to measure the density by"
 
 
@@ -77,8 +79,14 @@ class UnconditionalResult(Result):
         return pd.DataFrame({"tau": self.taus, **columns}).drop(columns="p_value")
 
     def notes(self) -> list[str]:
-        assumed = "Censoring is assumed to be unrelated to the covariates as well as to the time."
-        return [assumed] * (not self.regression.event.all()) + describe(self.resampling)
+        notes = describe(self.resampling)
+        if (p_value := self.regression.censoring_test(self.taus).p_value) < _SUSPECT:
+            notes.append(
+                f"Censoring depends on the covariates (p-value {format_p(p_value)}), which this "
+                "method assumes it does not, so the effects may be biased. Use earlier taus, or "
+                "the adjusted curves of quantile_regression, which allow for it."
+            )
+        return notes
 
     def plot(self, terms: Sequence[str] | str | None = None, *, level: float = 0.95) -> "Figure":
         """Each term's effect against tau, with pointwise intervals and a simultaneous band.

@@ -152,7 +152,7 @@ def adjusted_curves(fit: QuantileFit, by: str | Sequence[str] | Frame | None) ->
     return AdjustedCurves(
         fit.formula,
         fit.sample,
-        scenario_labels(settings),
+        _labels(settings),
         curves,
         str(settings.columns[0]) if settings.shape[1] == 1 else "",
         scenarios.time_label(fit.model),
@@ -175,7 +175,7 @@ def read_scenarios(fit: QuantileFit, by: str | Sequence[str] | Frame | None) -> 
     return settings.drop_duplicates(ignore_index=True)
 
 
-def scenario_labels(settings: pd.DataFrame) -> tuple[Hashable, ...]:
+def _labels(settings: pd.DataFrame) -> tuple[Hashable, ...]:
     if settings.shape[1] < 2:
         return tuple(settings.iloc[:, 0].tolist()) if settings.shape[1] else ("all",)
     return tuple(map(scenarios.describe, settings.to_dict("records")))

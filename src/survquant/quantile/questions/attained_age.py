@@ -16,10 +16,11 @@ from survquant.data.design import build_design
 from survquant.data.expressions import Scope
 from survquant.data.formula import Formula, parse_formula, quote
 from survquant.data.outcome import outcome_terms
+from survquant.data.transforms import knot_shares
 from survquant.errors import InputError, check_choice
 from survquant.inference.result import Result
 from survquant.quantile.questions import scenarios
-from survquant.quantile.questions.adjusted import read_scenarios, scenario_labels
+from survquant.quantile.questions.adjusted import read_scenarios
 from survquant.quantile.regression import quantile_regression
 from survquant.quantile.result import QuantileResult
 
@@ -66,11 +67,13 @@ class AttainedAge(Result):
     def predict(self, new: Frame, *, level: float = 0.95) -> pd.DataFrame:
         """The age by which a share tau of people like each row have had the event.
 
-        Neither it nor its interval is ever below the row's age at entry.
+        Neither it nor its interval is ever below the row's age at entry. It is NaN if it lies
+        further ahead than anybody was followed.
         """
         frame = as_frame(new)
         ages = _read_ages(frame, self.age).repeat(len(self.taus))
-        return _add_age(self.remaining.predict(frame, level=level, original_scale=True), ages)
+        years = self.remaining.predict(frame, level=level, original_scale=True)
+        return self._add_age(years, ages)
 
     def notes(self) -> list[str]:
         scale = (
@@ -101,17 +104,22 @@ class AttainedAge(Result):
         table = pd.DataFrame(years.columns(level))
         if base := fit.model.cohort.outcome.log_base:
             table[["estimate", "lower", "upper"]] = base ** table[["estimate", "lower", "upper"]]
-        labels = pd.Index(scenario_labels(groups)).repeat(len(ages))
+        names = [scenarios.describe(row) or "Estimate" for row in groups.to_dict("records")]
+        labels = np.repeat(names, len(ages))
         table["tau"], table["group"] = fit.taus.repeat(len(settings)), [*labels] * len(fit.taus)
         table["age"] = np.tile(settings[self.age], len(fit.taus))
-        return plot_attained_age(_add_age(table, table["age"].to_numpy()))
+        return plot_attained_age(self._add_age(table, table["age"].to_numpy()))
 
-
-def _add_age(years: pd.DataFrame, ages: Floats) -> pd.DataFrame:
-    """A line through the years that remain can dip below zero, where no true percentile lies."""
-    note = years["note"].mask(years["estimate"] < 0, "raised to the age at entry")
-    columns = {name: ages + years[name].clip(lower=0) for name in ("estimate", "lower", "upper")}
-    return years.assign(**columns, note=note)
+    def _add_age(self, years: pd.DataFrame, ages: Floats) -> pd.DataFrame:
+        """Ages from the years that remain, which the model can put below zero or past the data."""
+        outcome = self.remaining.model.cohort.outcome
+        longest = outcome.log_base ** outcome.time.max() if outcome.log_base else outcome.time.max()
+        early, late = years["estimate"] < 0, years["estimate"] > longest * (1 + 1e-9)
+        note = years["note"].mask(early, "raised to the age at entry")
+        note = note.mask(late, f"not reached in {longest:.3g} years of follow-up")
+        bounds = {name: ages + years[name].clip(lower=0) for name in ("estimate", "lower", "upper")}
+        numbers = bounds | {"std_error": years["std_error"]}
+        return years.assign(**{name: part.mask(late) for name, part in numbers.items()}, note=note)
 
 
 def attained_age(
@@ -176,9 +184,9 @@ def _adjusted_formula(formula: Formula, frame: pd.DataFrame, age: str, ages: Flo
     if age not in formula.columns:
         if not len(known) or np.ptp(known) == 0:
             raise InputError(f"{age!r} does not vary. Use quantile_regression, and add the age.")
-        knots = np.quantile(known, [0.05, 0.35, 0.65, 0.95])
+        knots = np.quantile(known, knot_shares(3))
         is_smooth = len(np.unique(known)) >= _SPLINE_AGES and np.diff(knots).all()
-        return f"{formula.text} + {f'rcs({name})' if is_smooth else name}"
+        return f"{formula.text} + {f'rcs({name}, knots=3)' if is_smooth else name}"
     x = _own_columns(formula, frame.loc[~np.isnan(ages)], age)
     return formula.text if _combination(x, known)[1] else f"{formula.text} + {name}"
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from survquant.arrays import Bools, Floats
+from survquant.arrays import Floats, Ints
 from survquant.quantile.coefficients import Coefficients
 from survquant.quantile.estimator import Mirrored
 from survquant.quantile.exact import ExactProcess
@@ -77,7 +77,8 @@ def resample(
         solution = QuantileFit.of(model, taus).solution
         return solution.estimate, solution.replicates, (0, 1)
     estimate = model.estimator.solve(taus, replace(settings, replicates=0)).estimate
-    rich = np.flatnonzero(_has_events_ahead(model, estimate))
+    ahead, cohort = _events_ahead(model, estimate), model.cohort
+    rich = np.flatnonzero(ahead >= max(10 * cohort.x.shape[1], 0.01 * ahead.max()))
     first, last = (rich[0], rich[-1]) if len(rich) else (0, len(taus) - 1)
     fewer = replace(settings, replicates=min(settings.replicates, _REPLICATES_IF_LARGE))
     refit = QuantileFit.of(replace(model, resampling=fewer), taus[first : last + 1]).solution
@@ -85,17 +86,18 @@ def resample(
     replicates = refit.replicates[:, nearest]
     values = replicates.values - refit.estimate.values[nearest] + estimate.values
     drift = replicates.drift + np.sqrt(2) * estimate.drift
-    padded = np.concatenate([[0, 0], taus, [1, 1]])
-    span = padded[first], padded[last + 4]
-    return estimate, replace(replicates, values=values, drift=drift), span
+    # Where follow-up ends abruptly, so little is carried on that its spread can be trusted.
+    low = taus[first] if first > 1 and ahead[first - 2] else 0
+    high = taus[last] if last + 2 < len(taus) and ahead[last + 2] else 1
+    return estimate, replace(replicates, values=values, drift=drift), (low, high)
 
 
-def _has_events_ahead(model: QuantileModel, planes: Coefficients) -> Bools:
-    """Whether many events lie on the censored side of each plane."""
+def _events_ahead(model: QuantileModel, planes: Coefficients) -> Ints:
+    """How many events lie on the censored side of each plane."""
     cohort, outcome = model.cohort, model.cohort.outcome
     if outcome.kind == "interval":
-        return planes.identified()
+        return planes.identified() * len(cohort.x)
     x, time = cohort.x[outcome.event], outcome.time[outcome.event]
     heights = planes.combine(x)
     ahead = time < heights if outcome.kind == "left" else time > heights
-    return np.count_nonzero(ahead, axis=1) >= max(10 * x.shape[1], 0.01 * len(time))
+    return np.count_nonzero(ahead, axis=1)

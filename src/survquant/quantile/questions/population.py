@@ -179,7 +179,8 @@ def _accumulate(
         steps = np.bincount(np.searchsorted(nudged, found.values.ravel()), masses, len(grid) + 1)
         early = chosen.share_below(found.values, -np.inf)
         late = 1 - chosen.share_below(found.values, np.finfo(float).max)
-        return steps[:-1].astype(float), np.array([found.starts, early, found.ends, late])
+        ends = np.where(late > 0, found.ends, np.inf)
+        return steps[:-1].astype(float), np.array([found.starts, early, ends, late])
 
     total, limits = np.zeros(len(grid)), []
     for steps, part in parallel_map(count, range(-(-len(x) // size))):

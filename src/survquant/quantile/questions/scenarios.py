@@ -142,4 +142,6 @@ def describe_others(design: Design, varied: Collection[str], fixed: Mapping[str,
 def time_label(model: QuantileModel) -> str:
     """The name of the response, without the log that the formula may take of it."""
     outcome = model.cohort.outcome
+    if outcome.kind == "interval":
+        return "time"
     return outcome.label.partition("(")[2][:-1] if outcome.log_base else outcome.label
