@@ -13,7 +13,7 @@ from scipy import special
 
 from survquant.arrays import Floats
 from survquant.data.cohort import Cohort
-from survquant.errors import InputError
+from survquant.errors import InputError, listing
 from survquant.inference.resampling import Multipliers, bootstrap
 from survquant.kernels.blas import single_blas_thread
 from survquant.quantile.coefficients import Coefficients, split_space
@@ -57,11 +57,8 @@ class _LogScale:
 
     def stretch(self, y: Floats) -> Floats:
         """The derivative."""
-        return (
-            1 / (self.spread * np.where(y > 0, y, np.inf))
-            if self.takes_log
-            else 1 / self.spread + 0 * y
-        )
+        divisor = np.where(y > 0, y, np.inf) if self.takes_log else np.ones_like(y)
+        return 1 / (self.spread * divisor)
 
 
 class _Chances(NamedTuple):
@@ -129,6 +126,11 @@ class TwoStep:
         planes, drifts = map(np.array, zip(*map(self._solve_at, taus), strict=True))
         draws = np.empty((0, *planes.shape))
         notes = self._notes()
+        if len(unsolved := taus[np.isnan(planes[:, 0])]):
+            notes.append(
+                "No plane among the observed times solves the estimating equation at tau = "
+                f"{listing(unsolved, quote=False)}."
+            )
         if resampling.replicates:
             moves = [self._influence(tau, plane) for tau, plane in zip(taus, planes, strict=True)]
             influence, given = np.hstack(moves), self.multipliers.weights
@@ -229,10 +231,8 @@ class TwoStep:
             if np.abs(gradient).max() < 1e-8 * weights.sum():
                 return self._judge(plane)
             # Far from the solution the density is too low to trust a whole step.
-            typical_move = np.sqrt(np.mean((x @ step) ** 2)) * self.scale.stretch(
-                np.array(max(self.typical, (x @ plane).mean()))
-            )
-            step /= max(typical_move, 1)
+            height = np.array(max(self.typical, np.mean(x @ plane)))
+            step /= max(np.sqrt(np.mean((x @ step) ** 2)) * self.scale.stretch(height), 1)
             descent = gradient @ step
             for _ in range(30):
                 gradient, chances = score(plane + step)
