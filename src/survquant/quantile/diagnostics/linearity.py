@@ -29,6 +29,7 @@ _BINS = 24
 _DRAWS = 999
 _DRAWN_PATHS = 30
 _MOST_TAUS = 20
+MAX_COLUMNS = 100
 _COLUMNS = ["variable", "first_tau", "last_tau", "statistic", "p_value"]
 
 
@@ -85,6 +86,11 @@ class LackOfFit(Check):
 def lack_of_fit(fit: QuantileFit, taus: Floats) -> LackOfFit:
     model = fit.model
     cohort = right_censored(model.cohort, "The lack-of-fit test")
+    if cohort.x.shape[1] > MAX_COLUMNS:
+        raise InputError(
+            f"The lack-of-fit test takes up to {MAX_COLUMNS} coefficients, and this model has "
+            f"{cohort.x.shape[1]:,}. Test a smaller one, or use worm."
+        )
     taus = taus[np.unique(np.linspace(0, len(taus) - 1, _MOST_TAUS).round().astype(int))]
     tested, paths = np.setdiff1d(taus, model.extrapolated(taus)), {}
     if len(tested):
