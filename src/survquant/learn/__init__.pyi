@@ -1,0 +1,6 @@
+from .models import CoxRegressor as CoxRegressor
+from .models import ForestRegressor as ForestRegressor
+from .models import QuantileRegressor as QuantileRegressor
+from .scores import concordance as concordance
+from .scores import explained_loss as explained_loss
+from .selection import ScreenSelector as ScreenSelector
