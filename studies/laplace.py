@@ -79,16 +79,22 @@ def optimality(seeds, scale):
     return np.array(errors)
 
 
-def coverage(n, covariates, tau, censoring, cohorts, **options):
-    """The share of 95% intervals that hold the truth, when follow-up ends on one date."""
-    covered = []
+def misses(n, covariates, tau, censoring, cohorts, **options):
+    """Errors and half-widths, as cohorts by terms, when follow-up ends on one date."""
+    found = []
     for seed in range(cohorts):
         truth = simulate.cohort(n, covariates, censoring=censoring, fixed_end=True, seed=seed)
         formula = f"Surv(log(time), event) ~ {truth.terms}"
         table = sq.quantile_regression(formula, truth.data, taus=[tau], **options).table()
-        inside = (truth.quantile_coefficients(tau) - table["estimate"]).abs()
-        covered += (inside <= table["upper"] - table["estimate"])[table["upper"].notna()].tolist()
-    return float(np.mean(covered))
+        error = table["estimate"] - truth.quantile_coefficients(tau)
+        found.append([error, table["upper"] - table["estimate"]])
+    return np.swapaxes(found, 0, 1)
+
+
+def coverage(*design, **options):
+    """The share of 95% intervals that hold the truth."""
+    errors, widths = misses(*design, **options)
+    return float(np.mean((np.abs(errors) <= widths)[~np.isnan(widths)]))
 
 
 def error_ratios(n, covariates, tau, censoring, replicates):
@@ -126,7 +132,7 @@ def main(parts):
     if "bias" in parts:
         print("One end date:", mean_effects(0.45, True, 0.4))
         print("Random censoring:", mean_effects(0.45, False, 0.4))
-        print("Most people short of the percentile:", mean_effects(0.45, True, 0.4, spared=0.6))
+        print("Most people short of the percentile:", mean_effects(0.3, True, 0.25, spared=0.6))
     for scale in (None, "~ x1") if "optimality" in parts else ():
         errors = optimality(range(500), scale)
         score, height = errors.max(axis=0)
@@ -139,7 +145,11 @@ def main(parts):
         print(error_ratios(71_706, 11, 0.1, 0.85, 500).agg(["min", "max"]).round(3))
         for kind in ("auto", "sandwich"):
             options = {"method": "laplace", "resampling": kind, "replicates": 100}
-            print(f"n = 71,706, {kind}: {coverage(71_706, 11, 0.1, 0.85, 50, **options):.3f}")
+            errors, widths = misses(71_706, 11, 0.1, 0.85, 50, **options)
+            bias = errors.mean(axis=0)
+            truth, mean = (np.mean(np.abs(errors - centre) <= widths) for centre in (0, bias))
+            print(f"n = 71,706, {kind}: covers the truth {truth:.3f}, its own mean {mean:.3f}")
+        print("Bias in standard errors:", (1.96 * bias / widths.mean(axis=0)).round(1))
 
 
 if __name__ == "__main__":

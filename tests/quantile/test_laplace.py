@@ -175,6 +175,11 @@ def test_degenerate_cohorts(time, event, terms, expected, resampling):
     assert (table["note"][table["std_error"].isna()] != "").all()
 
 
+def test_it_says_when_it_leans_on_the_laplace_shape(lung):
+    assert "rely on the Laplace shape" in laplace(LUNG, lung, 0.5).notes()[1]
+    assert len(laplace(LUNG, lung, 0.1).notes()) == 1
+
+
 def test_a_scale_that_collapses_is_nan_with_a_reason(lung):
     data = lung.assign(alone=lung.index == 0)
     fit = laplace("Surv(time, event) ~ alone", data, 0.2, 20, scale="~ alone")

@@ -19,7 +19,7 @@ from survquant.kernels.simplex import OPTIMAL, STALLED, UNBOUNDED
 from survquant.quantile.coefficients import Coefficients, split_space
 from survquant.quantile.estimator import Resampling, Solution
 from survquant.quantile.exact import STALLED_NOTE, ExactProcess, describe
-from survquant.quantile.laplace_likelihood import Likelihood, Maximum
+from survquant.quantile.laplace_likelihood import Likelihood
 from survquant.quantile.laplace_sandwich import sandwich_draws
 from survquant.quantile.problem import whiten
 from survquant.quantile.process import follow, read_trace
@@ -27,6 +27,7 @@ from survquant.quantile.refine import refine
 
 _CELLS_AT_ONCE = 1_000_000
 _LARGE_COHORT = 3_000
+_MANY_IMPUTED = 0.05
 _MANY_EVENTS_PER_TERM = 30
 
 
@@ -89,10 +90,10 @@ class Laplace:
         process = read_trace(problem, trace)
         points, status = np.array([p.point for p in peaks]), np.array([p.status for p in peaks])
         values = problem.restore(points[:, first:])
-        for at, plane in enumerate(trace.coefficients[0]):
-            if self._is_close(peaks[at], plane) and likelihood.fits_as_well(
-                taus[at], peaks[at], plane
-            ):
+        imputed = np.array([self._share_imputed(plane) for plane in points[:, first:]])
+        for at in np.flatnonzero(imputed == 0):
+            # The two methods then solve the same problem, so let them break ties alike.
+            if likelihood.fits_as_well(taus[at], peaks[at], trace.coefficients[0, at]):
                 values[at] = process.values[at]
         # With one scale that shrinks to zero, the plane through every event is still the answer.
         failed = (status != OPTIMAL) if first > 1 else (status == STALLED)
@@ -101,7 +102,9 @@ class Laplace:
 
         usable = ~np.isnan(points[:, 0]) & ~np.isnan(values[:, 0])
         draws = np.full((resampling.replicates, *points.shape), np.nan)
-        notes = _describe_endings(taus, status) + [STALLED_NOTE] * int(trace.status[0] != OPTIMAL)
+        notes = _describe_endings(status) + [STALLED_NOTE] * int(trace.status[0] != OPTIMAL)
+        shown = ~np.isnan(process.combine(np.eye(len(problem.lift)))).all(axis=1)
+        notes += _describe_reliance(imputed[usable & shown].max(initial=0))
         if resampling.replicates and usable.any():
             draws[:, usable], note = self._replicate(taus[usable], points[usable], resampling)
             notes += note
@@ -114,11 +117,11 @@ class Laplace:
             {"scale": self._scale_table(taus, Resampled(points, draws), trace.drift[0])},
         )
 
-    def _is_close(self, peak: Maximum, plane: Floats) -> bool:
-        """Whether the two methods can agree: only if neither plane is above a censored row."""
-        rows = self.exact.problem.rows
-        residuals = rows.y - np.einsum("k,ki->i", plane, rows.x)
-        return peak.status != STALLED and bool((residuals * rows.censored).min() > -1e-9)
+    def _share_imputed(self, plane: Floats) -> float:
+        """The share who are censored below a plane, where only the Laplace shape places them."""
+        rows, weights = self.exact.problem.rows, self.exact.weights
+        below = rows.y - np.einsum("k,ki->i", plane, rows.x) < -1e-9
+        return float(np.sum(weights * rows.censored * below) / weights.sum())
 
     def _replicate(
         self, taus: Floats, points: Floats, resampling: Resampling
@@ -162,7 +165,7 @@ class Laplace:
         return pd.DataFrame(labels | scale.columns(0.95, undetermined="not identified"))
 
 
-def _describe_endings(taus: Floats, status: Floats) -> list[str]:
+def _describe_endings(status: Ints) -> list[str]:
     if (status == OPTIMAL).all():
         return ["The likelihood reached its maximum."]
     reasons = {
@@ -171,8 +174,17 @@ def _describe_endings(taus: Floats, status: Floats) -> list[str]:
         STALLED: "the search for the maximum did not settle, so the estimates are NaN",
     }
     return [
-        f"At {np.count_nonzero(status == ending)} of {len(taus)} taus, {reason}. "
+        f"At {np.count_nonzero(status == ending)} of {len(status)} taus, {reason}. "
         "Use fewer terms, or the default method."
         for ending, reason in reasons.items()
         if (status == ending).any()
     ]
+
+
+def _describe_reliance(share: float) -> list[str]:
+    note = (
+        f"Up to {share:.0%} of subjects were censored short of their fitted percentile. The "
+        "estimates rely on the Laplace shape for them, and the intervals do not allow for bias "
+        "from that: compare with the default method."
+    )
+    return [note] if share > _MANY_IMPUTED else []
