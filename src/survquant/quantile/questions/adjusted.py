@@ -16,6 +16,7 @@ from survquant.errors import InputError, check_choice, listing
 from survquant.inference.display import format_number
 from survquant.inference.resampling import Resampled
 from survquant.inference.result import Result
+from survquant.kernels.blas import single_blas_thread
 from survquant.quantile.fit import QuantileFit
 from survquant.quantile.questions import scenarios
 from survquant.quantile.questions.distribution import distribution_of
@@ -131,6 +132,7 @@ def _span(curve: Curve) -> str:
     return f"the curve ends at {end}" if curve.from_start else f"the curve spans {start} to {end}"
 
 
+@single_blas_thread()
 def adjusted_curves(fit: QuantileFit, by: str | Sequence[str] | Frame | None) -> AdjustedCurves:
     settings = read_scenarios(fit, by)
     whole = distribution_of(fit)

@@ -9,6 +9,7 @@ from survquant.data.arguments import read_numbers
 from survquant.data.columns import Frame, as_frame
 from survquant.inference.parallel import parallel_map, with_progress
 from survquant.inference.wald import critical_value
+from survquant.kernels.blas import single_blas_thread
 from survquant.quantile.fit import QuantileFit
 from survquant.quantile.questions.bands import row_keys
 from survquant.quantile.questions.distribution import Distribution, distribution_of
@@ -41,6 +42,7 @@ def survival_notes(columns: dict[str, Floats], undetermined: str, replicates: in
     return np.array([*reasons, ""], dtype=object)[codes]
 
 
+@single_blas_thread()
 def predict_survival(fit: QuantileFit, new: Frame, times: ArrayLike, level: float) -> pd.DataFrame:
     frame, chosen = as_frame(new), np.unique(read_numbers("times", times))
     critical_value(level)
