@@ -86,6 +86,12 @@ def test_log_time_predictions_return_to_days(lung):
     row = fit.predict({"sex": "female"}, original_scale=True).iloc[0]
     assert row.estimate == pytest.approx(426)
     assert row.lower * row.upper == pytest.approx(426**2)
+    np.testing.assert_allclose(fit.table().time_ratio, [np.nan, 270 / 426])
+
+
+def test_predicts_at_the_mean_and_at_other_taus(fit, lung):
+    expected = fit.at(0.3).predict(lung).estimate.mean()
+    assert fit.predict(taus=0.3).estimate.item() == pytest.approx(expected)
 
 
 def test_a_band_is_wider_than_its_intervals(fit):

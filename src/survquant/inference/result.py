@@ -3,6 +3,7 @@
 import html
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Self
 
 import pandas as pd
 
@@ -35,6 +36,10 @@ class Result(ABC):
     def summary_table(self) -> pd.DataFrame:
         """The table that the summary shows."""
         return self.table()
+
+    def summary(self) -> Self:
+        """The result itself, which prints as its summary."""
+        return self
 
     def _summary(self) -> tuple[list[str], pd.DataFrame, list[str]]:
         table, notes = self.summary_table(), self.notes()

@@ -20,6 +20,11 @@ class ChiSquare:
     statistic: float
     df: int
 
+    def __repr__(self) -> str:
+        return (
+            f"ChiSquare(statistic={self.statistic:.4g}, df={self.df}, p_value={self.p_value:.3g})"
+        )
+
     @property
     def p_value(self) -> float:
         return float(special.chdtrc(self.df, max(self.statistic, 0.0))) if self.df else np.nan
@@ -28,7 +33,7 @@ class ChiSquare:
 def critical_value(level: float) -> float:
     """How many standard errors a two-sided normal interval reaches."""
     if not 0 < level < 1:
-        raise InputError(f"level must lie between 0 and 1, as 0.95 does, not be {level!r}.")
+        raise InputError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
     return float(special.ndtri(0.5 + level / 2))
 
 

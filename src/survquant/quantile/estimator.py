@@ -35,6 +35,7 @@ class Solution:
     notes: list[str] = field(default_factory=list)
     log_likelihood: Floats | None = None
     details: dict[str, pd.DataFrame] = field(default_factory=dict)
+    converged: bool = True
 
 
 class Estimator(Protocol):
@@ -77,6 +78,7 @@ class Mirrored:
             solution.notes,
             None if likelihood is None else likelihood[::-1],
             {name: _mirror_taus(table) for name, table in solution.details.items()},
+            solution.converged,
         )
 
     def reach(self) -> tuple[float, float]:

@@ -52,8 +52,8 @@ class ExactProcess:
         trace = follow(self.problem, self.weights[None], taus)
         if not np.isnan(trace.reach[0]):
             vars(self)["_max_tau"] = float(trace.reach[0])
-        solved = trace.status[0] == OPTIMAL
-        notes = [f"Solved exactly in {trace.pivots[0]:,} pivots." if solved else STALLED_NOTE]
+        solved = bool(trace.status[0] == OPTIMAL)
+        notes = ["Solved exactly." if solved else STALLED_NOTE]
         is_coarse = self.is_coarse(taus, resampling)
 
         def full(draws: Floats) -> tuple[Floats, Floats]:
@@ -65,7 +65,7 @@ class ExactProcess:
             refit = coarse.coarse_refit(self.problem, self.weights, self.multipliers, taus)
         replicates = self.replicate(refit, len(taus), resampling)
         notes += describe(resampling, is_coarse)
-        return Solution(read_trace(self.problem, trace), replicates, notes)
+        return Solution(read_trace(self.problem, trace), replicates, notes, converged=solved)
 
     def is_coarse(self, taus: Floats, resampling: Resampling) -> bool:
         if not resampling.replicates or self.problem.rows.censored.all():

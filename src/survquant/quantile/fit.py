@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 from survquant.arrays import Floats
 from survquant.data.arguments import read_numbers, read_taus
 from survquant.data.columns import Frame, as_frame
-from survquant.data.design import Design
+from survquant.data.design import INTERCEPT, Design
 from survquant.errors import InputError, listing
+from survquant.inference.display import format_number
 from survquant.inference.resampling import Resampled
 from survquant.inference.result import Result
 from survquant.kernels.blas import single_blas_thread
@@ -70,6 +71,11 @@ class QuantileFit(Result):
         return self.solution.log_likelihood
 
     @property
+    def converged(self) -> bool:
+        """Whether the solver ended as it should. The summary says how, if not."""
+        return self.solution.converged
+
+    @property
     def details(self) -> dict[str, pd.DataFrame]:
         """Tables that are particular to the method, such as the Laplace scale's coefficients."""
         return {name: table.copy() for name, table in self.solution.details.items()}
@@ -102,7 +108,24 @@ class QuantileFit(Result):
     ) -> pd.DataFrame:
         """A tidy table of any quantities that are laid out as taus by terms."""
         labels = {"tau": np.repeat(self.taus, len(terms)), "term": list(terms) * len(self.taus)}
-        return pd.DataFrame(labels | values.columns(level, band=0 if simultaneous else None))
+        columns = values.columns(level, band=0 if simultaneous else None)
+        if base := self.model.cohort.outcome.log_base:
+            notes, is_effect = columns.pop("note"), np.array(labels["term"]) != INTERCEPT
+            with np.errstate(over="ignore"):
+                for name, suffix in (("estimate", ""), ("lower", "_lower"), ("upper", "_upper")):
+                    columns[f"time_ratio{suffix}"] = np.where(
+                        is_effect, base ** columns[name], np.nan
+                    )
+            columns["note"] = notes
+        return pd.DataFrame(labels | columns)
+
+    def summary_table(self) -> pd.DataFrame:
+        table = self.table()
+        if "time_ratio" not in table:
+            return table
+        ratios = table.filter(like="time_ratio").map(format_number)
+        ratios[table["term"] == INTERCEPT] = ""
+        return table.assign(**ratios).drop(columns=["lower", "upper"])
 
     def contrast(
         self, weights: Mapping[str, float], *, level: float = 0.95, simultaneous: bool = False
@@ -137,23 +160,35 @@ class QuantileFit(Result):
         return pd.DataFrame({"term": self.design.names, **change.columns(level)})
 
     def predict(
-        self, new: Frame, *, level: float = 0.95, original_scale: bool = False
+        self,
+        new: Frame | None = None,
+        taus: ArrayLike | None = None,
+        *,
+        level: float = 0.95,
+        original_scale: bool = False,
     ) -> pd.DataFrame:
         """Percentiles for new rows, by row and then by tau.
 
         Args:
-            new: A table with the covariates, or a dict for one person.
+            new: A table with the covariates, or a dict for one person. By default, one row at
+                the mean of every column of the design.
+            taus: By default, those of the fit.
             level: The confidence level.
             original_scale: If the formula takes the log of time, give times rather than logs.
         """
-        frame = as_frame(new)
-        columns = predict_percentiles(self.solution, self.design.encode(frame).x, level)
-        if original_scale and (base := self.model.cohort.outcome.log_base):
+        fit, cohort = self if taus is None else self.at(taus), self.model.cohort
+        if new is None:
+            index, x = pd.Index(["mean"]), np.average(cohort.x, 0, cohort.weights)[None]
+        else:
+            frame = as_frame(new)
+            index, x = frame.index.to_flat_index(), self.design.encode(frame).x
+        columns = predict_percentiles(fit.solution, x, level)
+        if original_scale and (base := cohort.outcome.log_base):
             with np.errstate(over="ignore"):
                 columns |= {name: base ** columns[name] for name in ("estimate", "lower", "upper")}
                 columns["std_error"] *= np.log(base) * columns["estimate"]
-        rows = frame.index.to_flat_index().repeat(len(self.taus))
-        return pd.DataFrame({"row": rows, "tau": np.tile(self.taus, len(frame)), **columns})
+        labels = {"row": index.repeat(len(fit.taus)), "tau": np.tile(fit.taus, len(index))}
+        return pd.DataFrame(labels | columns)
 
     def notes(self) -> list[str]:
         notes = list(self.solution.notes)

@@ -57,21 +57,22 @@ class GridProcess:
         trace = self._complete(exact.problem, exact.weights[None], taus)
         estimate = read_trace(exact.problem, trace)
         steps = np.count_nonzero(self.grid <= taus[-1] + _SAME_TAU)
-        solved = f"Solved in {trace.pivots[0]:,} pivots, on a grid of {steps:,} taus."
-        notes = [STALLED_NOTE if trace.status[0] == STALLED else solved]
-        if exact.is_coarse(taus, resampling):
+        solved = f"Solved on a grid of {steps:,} taus."
+        converged, is_coarse = bool(trace.status[0] != STALLED), exact.is_coarse(taus, resampling)
+        notes = [solved if converged else STALLED_NOTE, *describe(resampling, is_coarse)]
+        if is_coarse:
             # In a cohort this large, the estimators vary alike.
             fast = exact.solve(taus, resampling)
             shifted = fast.replicates.values - fast.estimate.values + estimate.values
             replicates = replace(fast.replicates, values=shifted)
-            return Solution(estimate, replicates, notes + describe(resampling, is_coarse=True))
+            return Solution(estimate, replicates, notes, converged=converged)
 
         def refit(draws: Floats) -> tuple[Floats, Floats]:
             replicates = self._complete(exact.problem, draws, taus)
             return replicates.coefficients, replicates.drift
 
         replicates = exact.replicate(refit, len(taus), resampling)
-        return Solution(estimate, replicates, notes + describe(resampling))
+        return Solution(estimate, replicates, notes, converged=converged)
 
     def _follow(self, problem: Problem, weights: Floats, taus: Floats) -> Trace:
         earlier = self.grid[self.grid < taus[-1] - _SAME_TAU]
