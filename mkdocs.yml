@@ -1,0 +1,88 @@
+site_name: survquant
+site_description: Survival analysis beyond the single hazard ratio
+use_directory_urls: false # so that the built site also opens from a folder
+
+theme:
+  name: readthedocs
+  highlightjs: false # it would load from another site; Pygments colours the code instead
+  navigation_depth: 3
+extra_css:
+  - assets/manual.css
+
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+
+markdown_extensions:
+  - pymdownx.highlight:
+      noclasses: true
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            heading_level: 3
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            show_bases: false
+            show_labels: false
+            separate_signature: true
+            line_length: 80
+            members_order: source
+            docstring_section_style: list
+            filters:
+              - "!^_"
+              # What Result documents once, and what results offer only to other packages.
+              - "!^(title|notes|summary|summary_table)$"
+              - "!^(of|combine|tabulate|values|places|scope|changes|merged|has_split_rows)$"
+
+nav:
+  - Home: index.md
+  - choosing.md
+  - from-other-software.md
+  - Tutorials:
+      - A trial: tutorial-trial.md
+      - A cohort: tutorial-cohort.md
+      - A genomic study: tutorial-genomics.md
+  - Data:
+      - formulas.md
+      - files.md
+      - time-dependent.md
+      - datasets.md
+  - Curves:
+      - curves.md
+      - competing-risks.md
+  - Percentiles:
+      - quantile-regression.md
+      - percentile-questions.md
+      - diagnostics.md
+      - laplace-powell.md
+      - Delayed entry and intervals: other-censoring.md
+      - unconditional.md
+      - forest.md
+  - Hazards and time ratios:
+      - cox.md
+      - weighted-cox.md
+      - fine-gray.md
+      - aft.md
+  - Markers:
+      - screening.md
+      - quantile-screening.md
+      - joint-model.md
+      - cluster.md
+      - scikit-learn.md
+  - Reports:
+      - report.md
+      - command-line.md
+  - Reference:
+      - api.md
+      - speed.md
+      - architecture.md
