@@ -43,6 +43,18 @@ def excess(
     return ratios
 
 
+def case_cohort_excess(
+    n: int, every: int, count: int, seed: int, level: float = 0.001, outliers: int = 0
+) -> float:
+    """The same for a Cox screen of all the deaths and one in `every` of the other patients."""
+    data = sq.simulate.cohort(n, censoring=0.75, seed=seed).data
+    data = data[(data["event"] == 1) | (data.index % every == 0)]
+    features = sq.simulate.features(len(data), count, outliers=outliers, seed=seed)
+    data = data.assign(id=features.columns, weight=np.where(data["event"], 1, every))
+    result = sq.screen("Surv(time, event) ~ 1", data, features, id="id", sampling_weights="weight")
+    return float((result.table()["p_value"] < level).mean() / level)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("methods", nargs="*", default=METHODS)
@@ -61,6 +73,11 @@ def main() -> None:
         }
     print(f"Mean and range over {options.cohorts} cohorts, each of {options.features:,} features")
     print(pd.DataFrame(columns).fillna("").to_string())
+    for n, every in ((400, 4), (600, 10), (2_000, 4)):
+        ratios = [
+            case_cohort_excess(n, every, options.features, seed) for seed in range(options.cohorts)
+        ]
+        print(f"Cox, case-cohort, 1 in {every} of {n:,}: {min(ratios):.2f} to {max(ratios):.2f}")
 
 
 if __name__ == "__main__":

@@ -127,7 +127,7 @@ def test_every_feature_gets_a_status():
     data = sq.simulate.cohort(60, 0, censoring=0.4, fixed_end=True).data
     plain = np.random.default_rng(0).random(60)
     gapped = [np.where(keep, plain, np.nan) for keep in (False, data["event"] == 0, plain < 0.7)]
-    table = screen(data, [plain, plain * 0, *gapped, plain > 0.5], taus=[0.2, 0.9]).table()
+    table = screen(data, [plain, plain * 0, *gapped, plain.round(1)], taus=[0.2, 0.9]).table()
     early, late = table[table["tau"] == 0.2], table[table["tau"] == 0.9]
     assert list(early["status"]) == ["ok", "constant", "missing", "no events", "no null", "no null"]
     assert list(early["p_value"].notna()) == [True] + [False] * 5
@@ -141,6 +141,23 @@ def test_mostly_missing_features_do_not_fill_the_top():
     found = screen(sq.simulate.cohort(100, 0).data, values, taus=0.3)
     assert found.table().nlargest(1, "statistic")["n"].item() == 12
     assert (found.top(100)["n"] == 100).all()
+
+
+def test_mostly_tied_features_do_not_fill_the_top():
+    values = sq.simulate.features(100, 400).to_numpy().copy()
+    values[:200] *= np.random.default_rng(0).random((200, 100)) < 0.1
+    found = screen(sq.simulate.cohort(100, 0).data, values, taus=0.3)
+    assert found.table().nlargest(1, "statistic")["status"].item() == "many ties"
+    top = found.top(400)
+    assert list(top["status"][199:201]) == ["ok", "many ties"]
+    assert top["statistic"][200:].is_monotonic_decreasing
+
+
+def test_the_estimate_ignores_the_cubic_beyond_the_subjects_with_weight():
+    x = np.linspace(-1, 1, 60)
+    inside = np.abs(x) < 0.5
+    time = np.where(inside, 10 - x + 3 * x**3, 1)  # it falls inside, and would soar outside
+    assert -1 < scores(time, inside, x).estimate[0, 0] < -0.4
 
 
 def test_published_variant_ranks_without_p_values():
@@ -190,6 +207,8 @@ def test_refuses_what_it_cannot_use():
         screen(data, values, frequency_weights="w")
     with pytest.raises(sq.InputError, match="variant"):
         screen(data, values, variant="raw")
+    with pytest.raises(sq.InputError, match="Change their unit"):
+        screen(data.eval("time = time * 1e-200"), values)
 
 
 def test_null_p_values_hold_their_level():

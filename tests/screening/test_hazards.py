@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import survquant as sq
-from studies.screen_null import KINDS, excess
+from studies.screen_null import KINDS, case_cohort_excess, excess
 
 NUMBERS = ["estimate", "std_error", "statistic", "p_value"]
 MODELS = {
@@ -64,8 +64,11 @@ def assert_rows_equal_fits(method, formula, data, features, **options):
         assert row.n == round(fit.sample.subjects)
         kind = "score" if "sampling_weights" in options else "likelihood-ratio"
         test = fit.term_tests(kind).set_index("term").loc["marker"]
-        assert row.statistic == pytest.approx(test["statistic"], rel=1e-4, abs=1e-7)
-        assert row.p_value == pytest.approx(test["p_value"], rel=1e-4)
+        if kind == "score":  # the screen's variance is never the smaller
+            assert 0.4 * test["statistic"] < row.statistic < 1.0001 * test["statistic"]
+        else:
+            assert row.statistic == pytest.approx(test["statistic"], rel=1e-4, abs=1e-7)
+            assert row.p_value == pytest.approx(test["p_value"], rel=1e-4)
 
 
 @pytest.mark.parametrize("method", ["cox", "weighted-cox"])
@@ -156,18 +159,41 @@ def test_a_feature_that_orders_many_deaths_is_infinite():
     assert (table["p_value"] < 1e-100).all()
 
 
-def test_an_outlier_beyond_floating_point_is_not_called_infinite():
-    data, features = study(count=1)
-    first = data[data["event"] == 1]["time"].idxmin()
-    data.loc[first, "time"] = 0.5
-    features -= 0.05 * np.log(data["time"].to_numpy())
-    rows = []
-    for outlier in (300, 1e6):
-        features.iloc[0, first] = outlier
-        rows.append(table_of("Surv(time, event) ~ 1", data, features).iloc[0])
-    assert [row["status"] for row in rows] == ["ok", "not converged"]
-    assert np.isnan(rows[1]["estimate"])
-    assert rows[0]["p_value"] < rows[1]["p_value"] < 0.01
+def outlying_study():
+    """The first death has a huge value, and the longest survivor a hugely negative one."""
+    data, features = study(count=2)
+    first, last = data[data["event"] == 1]["time"].idxmin(), data["time"].idxmax()
+    data.loc[first, ["time", "entry"]] = 0.5, 0
+    data.loc[last, ["time", "event"]] = data["time"].max() + 1, 1
+    features -= 0.1 * np.log(data["time"].to_numpy())
+    features.iloc[0, first], features.iloc[1, last] = 9999, -9999
+    return data, features
+
+
+@pytest.mark.parametrize("method", ["cox", "weighted-cox"])
+@pytest.mark.parametrize("model", list(MODELS)[:-1])
+def test_outliers_whose_hazards_overflow_equal_the_single_fits(method, model):
+    formula, options = MODELS[model]
+    assert_rows_equal_fits(method, formula, *outlying_study(), **options)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"ph_test": True},
+        {"sampling_weights": "weight"},
+        {"method": "weighted-cox", "compare": True, "per": "iqr", "frequency_weights": "count"},
+    ],
+)
+def test_an_outlier_that_overflows_gives_the_columns_of_one_that_does_not(options):
+    data, features = outlying_study()
+    table, milder = (
+        table_of("Surv(log(time), event) ~ x1", data, values, **options)
+        for values in (features, features.clip(-60, 60))
+    )
+    if "sampling_weights" in options:  # a score test does depend on the outlier's size
+        table, milder = (rows[["estimate", "std_error", "status"]] for rows in (table, milder))
+    pd.testing.assert_frame_equal(table, milder, rtol=1e-4)
 
 
 def test_an_outlier_that_enters_late_does_not_spoil_the_sums():
@@ -276,13 +302,25 @@ def test_comparison_with_cox_equals_the_single_models():
         assert_allclose(table[column], slopes, rtol=1e-4)
 
 
-@pytest.mark.parametrize(("n", "outliers"), [(2000, 0), (400, 3)])
+@pytest.mark.parametrize(("n", "outliers"), [(2000, 0), (400, 0), (400, 3)])
 def test_sampling_weights_hold_the_level_in_a_case_cohort_study(n, outliers):
-    features = sq.simulate.features(n, 2000, outliers=outliers)
-    data = sq.simulate.cohort(n, censoring=0.75).data.assign(id=features.columns)
-    sampled = data[(data["event"] == 1) | (data.index % 4 == 0)].eval("weight = 4 - 3 * event")
-    table = table_of("Surv(time, event) ~ 1", sampled, features, sampling_weights="weight")
-    assert 0.02 < (table["p_value"] < 0.05).mean() < 0.075
+    assert 0.3 < case_cohort_excess(n, 4, 3000, seed=0, level=0.05, outliers=outliers) < 1.2
+
+
+def test_the_sampled_score_test_takes_the_larger_of_two_variances():
+    data, features = study(count=12, missing=0)
+    data["time"] += np.linspace(0, 0.5, len(data))
+    formula, options = "Surv(time, event) ~ strata(site)", {"sampling_weights": "weight"}
+    time, event, weight, site = data[["time", "event", "weight", "site"]].to_numpy(float).T
+    together = site[:, None] == site
+    at_risk = together & (time >= time[:, None])
+    residual = weight * (event - (event * weight / (at_risk @ weight)) @ at_risk)
+    x, shares = features.to_numpy(), together * residual**2
+    centred = x - x @ shares.T / shares.sum(axis=1)
+    fits = single_fits(sq.cox, formula, data, features, **options)
+    robust = [fit.term_tests("score")["statistic"].iloc[0] for fit, _ in fits]
+    expected = np.minimum(robust, (x @ residual) ** 2 / (centred**2 @ residual**2))
+    assert_allclose(table_of(formula, data, features, **options)["statistic"], expected, 1e-6)
 
 
 @pytest.mark.parametrize("kind", KINDS)

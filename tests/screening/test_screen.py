@@ -217,3 +217,11 @@ def test_a_screen_without_p_values_still_has_a_summary(study):
     assert "200 with status 'constant'" in repr(result)
     assert (len(result.top()), result.plot_kinds) == (0, ())
     assert np.isnan(result.inflation())
+    with pytest.raises(sq.InputError, match="could test no feature"):
+        result.joint_model()
+
+
+def test_features_that_share_a_name_are_pointed_out(study):
+    result = sq.screen(FORMULA, study[0], study[1].head(3).set_axis(["A", "B", "A"]), id="id")
+    assert result.table()["estimate"].nunique() == 3
+    assert "share a name are tested separately: 'A'." in repr(result)

@@ -36,7 +36,7 @@ def fit_features(
     """Write each feature's statistic, estimate, count and status at each tau to `answers`.
 
     `order` lists the columns of `values` by time, and `time` and `event` are in that order.
-    `offsets` are distinct numbers from 1 to 2. The estimate needs values centred on zero.
+    `offsets` are distinct numbers from 1 to 2.
     """
     samples = len(order)
     # The rows of `work`: time, weight, feature, residual, then rise, ratio and two for the search.
@@ -75,7 +75,7 @@ def fit_features(
             else:
                 _start(work, weighed, offsets, centre, spread, nodes, levels)
                 if _solve(work, weighed, taus[column] - _LOWER_TAU, centre, nodes, levels):
-                    statistic, estimate = _summarise(row, nodes, levels)
+                    statistic, estimate = _summarise(row, work, weighed, nodes, levels)
                 else:
                     status = _NOT_CONVERGED
             answers[0, feature, column], answers[1, feature, column] = statistic / size, estimate
@@ -255,17 +255,32 @@ def _costs_within(
 
 
 @step_kernel
-def _summarise(values: Floats, nodes: Floats, levels: int) -> tuple[float, float]:
-    """The fit's sum of squares at the values that are present, and its least-squares slope."""
-    places = _places(nodes)
+def _summarise(
+    values: Floats, work: Floats, weighed: int, nodes: Floats, levels: int
+) -> tuple[float, float]:
+    """The fit's sum of squares at the values that are present, and its least-squares slope.
+
+    The slope is among the subjects with weight. Beyond them, the cubic can turn the other way.
+    """
+    weight, x, places = work[1], work[2], _places(nodes)
     for node in range(levels):
         nodes[1, node] /= _factors(places[node], places, levels)[node]
     heights = nodes[1, 0], nodes[1, 1], nodes[1, 2], nodes[1, 3]
-    squares = trend = spread = 0.0
+    squares = mass = centre = trend = spread = 0.0
     for at in range(len(values)):
-        x = 0.0 if np.isnan(values[at]) else values[at]
-        a, b, c, d = _factors(x, places, levels)
-        fitted = a * heights[0] + b * heights[1] + c * heights[2] + d * heights[3]
+        fitted = _fitted(values[at], places, heights, levels)
         squares += 0.0 if np.isnan(values[at]) else fitted * fitted
-        trend, spread = trend + x * fitted, spread + x * x
+    for at in range(weighed):
+        mass, centre = mass + weight[at], centre + weight[at] * x[at]
+    centre /= mass
+    for at in range(weighed):
+        lever = weight[at] * (x[at] - centre)
+        trend += lever * _fitted(x[at], places, heights, levels)
+        spread += lever * (x[at] - centre)
     return squares, trend / spread
+
+
+@inline_kernel
+def _fitted(x: float, places: tuple[float, ...], heights: tuple[float, ...], levels: int) -> float:
+    a, b, c, d = _factors(x, places, levels)
+    return a * heights[0] + b * heights[1] + c * heights[2] + d * heights[3]

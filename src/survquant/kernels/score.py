@@ -13,6 +13,7 @@ _OK, _CONSTANT, _MISSING, _NO_EVENTS, _COLLINEAR = 0, 1, 2, 4, 5
 # A vector with less than this share of its squared length left lies in the span of the others.
 _DEPENDENT = 1e-11
 _FEWEST_FREE = 3
+ANSWERS = 8
 
 Moments = tuple[float, float, float, float]
 
@@ -85,17 +86,15 @@ def orthonormalise(columns: Floats, feature: Floats, model: Model) -> None:
 
 
 @step_kernel
-def _project(feature: Floats, model: Model, variances: Floats, terms: Floats, sums: Floats) -> int:
-    """Put the adjusted rank and its adjusted square in `terms`, and count those that are not zero.
+def _project(
+    degree: int, size: int, model: Model, variances: Floats, terms: Floats, sums: Floats
+) -> int:
+    """Turn the loaded rank into itself and its square, both adjusted, and count those not zero.
 
     For each, `sums` gets its coordinates among the residuals and then, for each test, the mean
     of `variances` weighted by its square, over their plain mean.
     """
-    degree = count_levels(feature, sums[4, :3]) - 1
-    for at in range(len(feature)):
-        terms[0, at] = 0.0 if np.isnan(feature[at]) else feature[at]
-        terms[2, at] = 0.0 if np.isnan(feature[at]) else 1.0
-    size, found, basis = _dot(terms, 2, terms, 2), 0, model.basis
+    found, basis = 0, model.basis
     for test in range(len(variances)):
         sums[4, test] = _dot(terms, 2, variances, test) / size
     for term in range(2):
@@ -125,42 +124,70 @@ def score_features(
     """Test each feature against each residual, and against all if `answers` has room for that.
 
     Rows over the samples may end in extra zeros. `variances` is empty, or has each subject's
-    residual variance for each test. `answers` gets the correlation, its standard error, the
-    statistic, p-value, count and status, each features by tests. With one term, the p-value's
-    place holds a beta variate, and two more rows give its law.
+    residual variance for each test. For each feature and test, `answers` gets the correlation,
+    its standard error, the statistic, p-value, count and status. With one term, the p-value's
+    place holds a beta variate, and two more give its law.
     """
-    first, rows, samples = complete.first, len(columns), ranks.shape[1]
+    first, rows = complete.first, len(columns)
     terms, sums = np.zeros((4, columns.shape[1])), np.ones((5, max(rows - first + 1, 3)))
     own = Model(first, np.zeros(columns.shape), np.empty((rows, rows)), np.empty(rows))
+    _score_each(ranks, columns, (complete, own), variances, terms, sums, answers)
+
+
+@step_kernel
+def _score_each(
+    ranks: Floats,
+    columns: Floats,
+    models: tuple[Model, Model],
+    variances: Floats,
+    terms: Floats,
+    sums: Floats,
+    answers: Floats,
+) -> None:
+    complete, own = models
     for feature in range(len(ranks)):
-        size = 0
-        for at in range(samples):
-            size += not np.isnan(ranks[feature, at])
-        if size < samples:
+        size, model = _load(ranks[feature], terms), complete
+        if size < ranks.shape[1]:
             orthonormalise(columns, ranks[feature], own)
-        model = complete if size == samples else own
-        degree = _project(ranks[feature], model, variances, terms, sums)
+            model = own
+        levels = count_levels(ranks[feature], sums[4, :3])
+        degree = _project(levels - 1, size, model, variances, terms, sums)
         free, status = size, _OK
-        for row in range(first):
+        for row in range(model.first):
             free -= model.loadings[row, row] > 0
         if free < _FEWEST_FREE:
             status = _MISSING
         elif not degree:
-            status = _CONSTANT if count_levels(ranks[feature], terms[0, :2]) < 2 else _COLLINEAR
-        for test in range(answers.shape[2]):
-            for row in range(len(answers)):
-                answers[row, feature, test] = np.nan
-            answers[4, feature, test], answers[5, feature, test] = size, status
+            status = _CONSTANT if levels < 2 else _COLLINEAR
+        for test in range(answers.shape[1]):
+            for place in range(ANSWERS):
+                answers[feature, test, place] = np.nan
+            answers[feature, test, 4], answers[feature, test, 5] = size, status
         if status == _OK:
-            _test(model, terms, sums, degree, free, answers, feature)
+            _test(model, terms, sums, degree, free, answers[feature])
+
+
+@inline_kernel
+def _load(feature: Floats, terms: Floats) -> int:
+    """Put the ranks in row 0 and which are present in row 2, and count those."""
+    for at in range(len(feature)):
+        terms[3, at] = feature[at]
+    for at in range(len(feature), terms.shape[1]):
+        terms[3, at] = np.nan
+    size = 0.0
+    for at in range(terms.shape[1]):
+        present = 0.0 if np.isnan(terms[3, at]) else 1.0
+        terms[0, at], terms[2, at] = terms[3, at] if present else 0.0, present
+        size += present
+    return int(size)
 
 
 @step_kernel
 def _test(
-    model: Model, terms: Floats, sums: Floats, degree: int, free: int, answers: Floats, at: int
+    model: Model, terms: Floats, sums: Floats, degree: int, free: int, answers: Floats
 ) -> None:
     count, shape = len(model.basis) - model.first, _cubes(terms, 0, 1)
-    for test in range(answers.shape[2]):
+    for test in range(len(answers)):
         if test < count:
             a, b, width = _correlations(model, test, sums)
             skew = model.skews[model.first + test]
@@ -170,18 +197,19 @@ def _test(
             squares, width = _across(model, terms, sums)
             a, cubes = np.nan, _cubes(terms, 2, 3)
         if not width or free < width + degree:
-            answers[5, at, test] = _MISSING if width else _NO_EVENTS
+            answers[test, 5] = _MISSING if width else _NO_EVENTS
             continue
         stretch = _skewness_factor(shape, cubes, squares[0] + squares[2], free)
-        log_wilks = _log_wilks(squares, stretch * sums[2, test], stretch * sums[3, test])
-        answers[0, at, test] = -a
-        answers[1, at, test] = np.sqrt(abs(1 - a * a) * sums[2, test] / (free - 1))
-        answers[2, at, test] = ((width + degree + 1) / 2 - free) * log_wilks
+        wilks = _wilks(squares, stretch * sums[2, test], stretch * sums[3, test])
+        log_wilks = np.log(wilks)
+        answers[test, 0] = -a
+        answers[test, 1] = np.sqrt(abs(1 - a * a) * sums[2, test] / (free - 1))
+        answers[test, 2] = ((width + degree + 1) / 2 - free) * log_wilks
         if degree == 2:
-            answers[3, at, test] = _two_term_tail(log_wilks, free - width - 1, width)
+            answers[test, 3] = _two_term_tail(wilks, log_wilks, free - width - 1, width)
         else:
-            answers[3, at, test] = np.exp(log_wilks)
-            answers[6, at, test], answers[7, at, test] = (free - width) / 2, width / 2
+            answers[test, 3] = wilks
+            answers[test, 6], answers[test, 7] = (free - width) / 2, width / 2
 
 
 @inline_kernel
@@ -228,20 +256,20 @@ def _skewness_factor(terms: Moments, residuals: Moments, squares: float, free: i
 
 
 @inline_kernel
-def _log_wilks(squares: tuple[float, float, float], linear: float, square: float) -> float:
-    """log |E| / |E + H|, with each term's part of H divided by its relative variance."""
+def _wilks(squares: tuple[float, float, float], linear: float, square: float) -> float:
+    """|E| / |E + H|, with each term's part of H divided by its relative variance."""
     a, b, c = squares
     error = max((1 - a) * (1 - c) - b * b, 1e-16)
     mixed = b / np.sqrt(linear * square) - b
     total = (1 - a + a / linear) * (1 - c + c / square) - mixed * mixed
-    return np.log(error / max(total, error))
+    return error / max(total, error)
 
 
 @inline_kernel
-def _two_term_tail(log_wilks: float, first: int, second: int) -> float:
+def _two_term_tail(wilks: float, log_wilks: float, first: int, second: int) -> float:
     """With two terms the root of Wilks' lambda has a beta law, whose tail is a finite sum."""
     part = total = np.exp(first * log_wilks / 2)
     for step in range(1, second):
-        part *= (first + step - 1) / step * (1 - np.exp(log_wilks / 2))
+        part *= (first + step - 1) / step * (1 - np.sqrt(wilks))
         total += part
     return min(total, 1.0)

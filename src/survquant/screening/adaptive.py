@@ -24,6 +24,10 @@ _TAIL_DRAWS = 250
 # How far a feature may be from a permutation of 1 to n and still share the null.
 _MOST_TIED = 0.002
 _MOST_MISSING = 0.05
+# Past this, as when two thirds of the values are zero, null statistics outgrow untied ones.
+_MANY_TIES = 0.25
+# The statistic is a square, which must stay within floating point.
+_WIDEST_SCALE = 1e100
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,9 +98,9 @@ class Adaptive:
         statistic, estimate, n, status = np.concatenate([fit for fit, _ in parts], axis=1)
         tied = np.concatenate([tied for _, tied in parts])[:, None]
         complete = n / len(self.order)
-        status[(status == Status.OK) & ((tied > _MOST_TIED) | (complete < 1 - _MOST_MISSING))] = (
-            Status.NO_NULL
-        )
+        unlike_null = (tied > _MOST_TIED) | (complete < 1 - _MOST_MISSING)
+        status[(status == Status.OK) & unlike_null] = Status.NO_NULL
+        status[(status == Status.NO_NULL) & (tied > _MANY_TIES)] = Status.MANY_TIES
         p_value = np.full_like(statistic, np.nan)
         for column, null in enumerate(self.nulls):
             if len(null.draws):  # the null statistic falls as one over the number of samples
@@ -153,6 +157,8 @@ def prepare_ranking(cohort: Cohort, *, taus: Floats, variant: str) -> Adaptive:
             'method="quantile-score", which can.'
         )
     time, event = cohort.outcome.time, cohort.outcome.event
+    if (span := np.ptp(time)) and not 1 / _WIDEST_SCALE < span < _WIDEST_SCALE:
+        raise InputError(f"The times span {span:.3g}, too extreme to square. Change their unit.")
     order = np.lexsort((~event, time))
     offsets = np.random.default_rng(0).uniform(1, 2, len(order))
     shares = tuple(map(float, taus))

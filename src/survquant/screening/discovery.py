@@ -9,7 +9,8 @@ from survquant.arrays import Floats
 def q_values(p_values: Floats) -> Floats:
     """Benjamini and Hochberg's false-discovery rates, among the p-values that are not NaN.
 
-    SciPy's version refuses NaN, and takes longer to import than a screen takes to run.
+    SciPy's version refuses NaN, is three times slower, and takes longer to import than a Cox
+    screen of a methylation array takes to run.
     """
     missing = np.isnan(p_values)
     tested = len(p_values) - np.count_nonzero(missing)

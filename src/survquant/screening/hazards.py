@@ -21,6 +21,7 @@ from survquant.screening.catalogue import UNITS
 from survquant.screening.discovery import chi_square_tail
 from survquant.screening.method import Ranking, Scores, Status, Values
 from survquant.screening.risk_sets import arrange, lay_out_times
+from survquant.screening.single import SingleModel
 
 NEEDS = Needs("A Cox screen", ("right", "entry"), "baseline", ("strata", "offset"))
 
@@ -33,6 +34,8 @@ _ENDINGS = {
 }
 _STATUS_BY_ENDING = np.array([_ENDINGS[ending] for ending in range(len(_ENDINGS))], np.int8)
 _RIDGE = 1e-12
+# A range of this many interquartile ranges can take a hazard past what a double holds.
+_OUTLYING = 30
 
 
 def prepare(
@@ -74,6 +77,7 @@ def prepare(
         per=per,
         ph_test=ph_test,
         weighting=weighting,
+        single=SingleModel.of(cohort, weighting),
         ordinary=prepare(cohort, per=per) if compare else None,
     )
     if not cohort.x.shape[1]:
@@ -89,6 +93,7 @@ class HazardScreen:
         time: In the order of `sets`.
         weights: A column of risk-set weights by group, for a feature with no missing values.
         start: The coefficients of the covariates alone, by term.
+        single: The same model, for a feature that the kernel cannot fit.
         ordinary: The Cox screen to compare with.
     """
 
@@ -101,6 +106,7 @@ class HazardScreen:
     per: str
     ph_test: bool
     weighting: str | None
+    single: SingleModel
     ordinary: "HazardScreen | None"
     taus: tuple[float, ...] = ()
     ranked_by: Ranking = "p_value"
@@ -128,34 +134,57 @@ class HazardScreen:
         with np.errstate(all="ignore"):  # each such NaN has a status
             fits = self.fit(values, influence=self.ordinary is not None)
             status, unit = _status(fits), self._unit(values, fits)
-            # Short of the maximum, a likelihood ratio is too small, and so its p-value is safe.
-            tested = (status == Status.OK) | (status == Status.INFINITE)
-            tested |= status == Status.NOT_CONVERGED
-            statistic = np.where(tested, self._statistic(values, fits), np.nan)
-            variance = (
-                fits.robust_variance if self._robust else 1 / (_scale(fits) * fits.information)
-            )
+            found = self._columns(values, fits, status)
+            self._refit_outlying(values, fits, status, found)
             status[(status == Status.OK) & (unit == 0)] = Status.NO_SPREAD
-            unit = np.where(unit > 0, unit, np.nan)
-            columns = {
-                "estimate": _estimate(fits, status, unit),
-                "std_error": np.where(status == Status.OK, np.sqrt(variance) * unit, np.nan),
-                "statistic": statistic,
-                "p_value": chi_square_tail(statistic),
-                "n": np.rint(fits.n).astype(np.int64),
-                "status": status,
-            }
-            extra = self._further_columns(values, fits, unit)
-        return Scores(
-            **{name: column[:, None] for name, column in columns.items()},
-            extra={name: column[:, None] for name, column in extra.items()},
-        )
+            unit = np.where(unit > 0, unit, np.where(status == Status.INFINITE, 1, np.nan))
+            for name in found.keys() - {"statistic", "ph_p_value"}:
+                found[name] = found[name] * unit
+        extra = {name: column[:, None] for name, column in found.items()}
+        estimate, std_error, statistic = map(extra.pop, ("estimate", "std_error", "statistic"))
+        counts = np.rint(fits.n).astype(np.int64)[:, None], status[:, None]
+        return Scores(estimate, std_error, statistic, chi_square_tail(statistic), *counts, extra)
+
+    def _columns(self, values: Values, fits: Fits, status: np.ndarray) -> dict[str, Floats]:
+        """What the fits give, with effects per range of each feature."""
+        # Short of the maximum, a likelihood ratio is too small, and so its p-value is safe.
+        tested = (status == Status.OK) | (status == Status.INFINITE)
+        tested |= status == Status.NOT_CONVERGED
+        variance = fits.robust_variance if self._robust else 1 / (_scale(fits) * fits.information)
+        found = {
+            "estimate": _estimate(fits, status),
+            "std_error": np.where(status == Status.OK, np.sqrt(variance), np.nan),
+            "statistic": np.where(tested, self._statistic(values, fits), np.nan),
+        }
+        if self.ph_test:
+            found["ph_p_value"] = chi_square_tail(self._ph_statistic(values, fits))
+        if self.ordinary is not None:
+            cox = self.ordinary.fit(values, influence=True)
+            found["cox_estimate"] = _estimate(cox, _status(cox))
+            found["dfbeta_slope"] = self._influence_slope(values, fits)
+            found["cox_dfbeta_slope"] = self._influence_slope(values, cox)
+        return found
+
+    def _refit_outlying(
+        self, values: Values, fits: Fits, status: np.ndarray, found: dict[str, Floats]
+    ) -> None:
+        """Correct the features whose outliers need hazards beyond floating point."""
+        stuck = status == Status.NOT_CONVERGED
+        if self.ordinary is not None:
+            stuck |= (status == Status.OK) & np.isnan(found["cox_estimate"])
+        for at in np.flatnonzero(stuck):
+            lower, middle, upper = np.nanquantile(values[at], [0.25, 0.5, 0.75])
+            if fits.span[at] > _OUTLYING * (upper - lower):
+                row = self.single.fit((values[at] - middle) / fits.span[at], found)
+                for name, value in row.items():
+                    found[name][at], status[at] = value, Status.OK
 
     def _statistic(self, values: Values, fits: Fits) -> Floats:
         if not self.sampled:
             return np.maximum(_scale(fits) * fits.ratio, 0)
         null = self.fit(values, one_step=True)
-        return null.beta[-1] ** 2 / null.robust_variance
+        # A heavy row pulls its risk sets' means towards itself, which shrinks the robust variance.
+        return null.beta[-1] ** 2 / np.maximum(null.robust_variance, null.centred_variance)
 
     def _risk_set_weights(self, values: Values) -> Floats:
         """By group and feature, or in one column if all features have the same."""
@@ -174,18 +203,6 @@ class HazardScreen:
             counts[self.sets.order] = self.sets.copies
             return _interquartile_range(values, counts, fits.n) / fits.span
         return 1 / fits.span
-
-    def _further_columns(self, values: Values, fits: Fits, unit: Floats) -> dict[str, Floats]:
-        if self.ph_test:
-            return {"ph_p_value": chi_square_tail(self._ph_statistic(values, fits))}
-        if self.ordinary is None:
-            return {}
-        cox = self.ordinary.fit(values, influence=True)
-        return {
-            "cox_estimate": _estimate(cox, _status(cox), unit),
-            "dfbeta_slope": self._influence_slope(values, fits) * unit,
-            "cox_dfbeta_slope": self._influence_slope(values, cox) * unit,
-        }
 
     def _influence_slope(self, values: Values, fits: Fits) -> Floats:
         """The least-squares slope of each patient's |dfbeta| on the time of follow-up."""
@@ -236,9 +253,9 @@ def _status(fits: Fits) -> np.ndarray:
     return status
 
 
-def _estimate(fits: Fits, status: np.ndarray, unit: Floats) -> Floats:
+def _estimate(fits: Fits, status: np.ndarray) -> Floats:
     infinite = np.where(status == Status.INFINITE, fits.beta[-1] * np.inf, np.nan)
-    return np.where(status == Status.OK, fits.beta[-1] * unit, infinite)
+    return np.where(status == Status.OK, fits.beta[-1], infinite)
 
 
 def _interquartile_range(values: Values, counts: Floats, n: Floats) -> Floats:

@@ -14,6 +14,7 @@ from survquant.arrays import Floats, Ints
 # or double precision, of any strides and read-only.
 Values = NDArray[np.floating[Any]]
 Ranking = Literal["statistic", "p_value"]
+SHARED_COLUMNS = ("estimate", "std_error", "statistic", "p_value", "n", "status")
 
 
 class Status(IntEnum):
@@ -31,6 +32,7 @@ class Status(IntEnum):
     NO_NULL = 9
     RANKED_ONLY = 10
     NO_SPREAD = 11
+    MANY_TIES = 12
 
     @property
     def label(self) -> str:
@@ -52,6 +54,7 @@ _MEANINGS = {
     Status.NOT_CONVERGED: "the solver found no solution",
     Status.NOT_REACHED: "follow-up does not reach this percentile",
     Status.NO_NULL: "ties or missing values leave the statistic without a p-value",
+    Status.MANY_TIES: "most values are tied, so there is no p-value and the feature ranks last",
     Status.RANKED_ONLY: "the published variant gives a statistic but no p-value",
     Status.NO_SPREAD: "the quartiles are equal, so there is no effect per interquartile range",
 }
@@ -100,9 +103,21 @@ class Method(Protocol):
         """Test each row of a chunk that has at least one."""
 
 
-def strongest(statistic: Floats, p_value: Floats, ranked_by: Ranking, k: int) -> Ints:
-    """The positions of the best `k` features of one column, best first, without untested ones."""
-    key = -statistic if ranked_by == "statistic" else p_value
+def sort_keys(scores: Scores, ranked_by: Ranking, samples: int) -> Floats:
+    """What orders the features, best first. It is NaN for those that were not tested.
+
+    By chance alone, the adaptive statistic grows as 1 / n. A cubic that rests on a few subjects
+    can swing without limit, so features that are mostly missing or mostly tied come last.
+    """
+    if ranked_by == "p_value":
+        return scores.p_value
+    scaled = scores.statistic * scores.n
+    unsteady = (2 * scores.n < samples) | (scores.status == Status.MANY_TIES)
+    return np.where(unsteady, 1 / np.sqrt(scaled + np.finfo(float).tiny), -scaled)
+
+
+def strongest(key: Floats, statistic: Floats, k: int) -> Ints:
+    """The positions of the `k` least keys of one column, with the statistic to break ties."""
     limit = np.partition(key, k - 1)[k - 1] if k < len(key) else np.nan
     best = np.flatnonzero(~np.isnan(key) & ~(key > limit))
     return best[np.lexsort((-statistic[best], key[best]))[:k]]

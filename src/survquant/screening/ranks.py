@@ -41,12 +41,3 @@ def refuse_weights(cohort: Cohort, name: str) -> None:
     """Ranks and their null distribution treat every sample as one patient."""
     if cohort.weights is not None:
         raise InputError(f'{name} takes no weights. Leave them out, or use method="cox".')
-
-
-def merit(statistic: Floats, n: np.ndarray, samples: int) -> Floats:
-    """What orders features by their adaptive statistic, which by chance alone grows as 1 / n.
-
-    A cubic through a few subjects can swing without limit, so mostly missing features come last.
-    """
-    scaled = statistic * n
-    return np.where(2 * n < samples, -1 / (1 + scaled), scaled)

@@ -15,7 +15,7 @@ from survquant.inference.result import Result
 from survquant.screening.catalogue import METHODS, UNITS
 from survquant.screening.discovery import inflation_factor
 from survquant.screening.inputs import ScreenInputs
-from survquant.screening.method import Ranking, Status, strongest
+from survquant.screening.method import SHARED_COLUMNS, Ranking, Scores, Status, sort_keys, strongest
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -139,6 +139,8 @@ class ScreenResult(Result):
         from survquant.screening.joint import joint_model
 
         top = dict(zip(self.taus or [None], self._best(k), strict=False))
+        if not any(map(len, top.values())):
+            raise InputError("The screen could test no feature. Its summary gives the reasons.")
         inputs = self.inputs.reopened(features, executor)
         return joint_model(inputs, top, k=k, splits=splits, seed=seed)
 
@@ -184,9 +186,11 @@ class ScreenResult(Result):
 
     def notes(self) -> list[str]:
         lines = [*self._remarks, *self.match.notes()]
-        for at, status in enumerate(
-            self._table["status"].cat.codes.to_numpy().reshape(self._tests, -1)
-        ):
+        names = self._table["feature"].head(self.n_features)
+        if names.nunique() < len(names):
+            repeated = listing(names[names.duplicated()].unique())
+            lines.append(f"Features that share a name are tested separately: {repeated}.")
+        for at, status in enumerate(self._status):
             where = f"{self._label(at)}: " if self.column_taus else ""
             lines += [f"{where}{sentence}" for sentence in self._findings(at)]
             counts = np.bincount(status, minlength=len(Status))
@@ -246,13 +250,14 @@ class ScreenResult(Result):
 
     def _best(self, k: int) -> list[Ints]:
         k = read_count("k", k, 1, _MOST_RANKED)
-        statistics = self.values["statistic"]
-        if self.ranked_by == "statistic":
-            from survquant.screening.ranks import merit
+        columns = self.values | {"status": self._status}
+        scores = Scores(**{name: columns[name] for name in SHARED_COLUMNS}, extra={})
+        keys = sort_keys(scores, self.ranked_by, len(self.inputs.data))
+        return [strongest(*column, k) for column in zip(keys, scores.statistic, strict=True)]
 
-            statistics = merit(statistics, self.values["n"], len(self.inputs.data))
-        columns = zip(statistics, self.values["p_value"], strict=True)
-        return [strongest(statistic, p, self.ranked_by, k) for statistic, p in columns]
+    @property
+    def _status(self) -> np.ndarray:
+        return self._table["status"].cat.codes.to_numpy().reshape(self._tests, -1)
 
     @property
     def _tests(self) -> int:

@@ -9,7 +9,7 @@ from survquant.arrays import Bools, Floats
 from survquant.curves.events import event_table
 from survquant.data.cohort import Cohort, Needs
 from survquant.errors import InputError
-from survquant.kernels.score import Model, orthonormalise, score_features
+from survquant.kernels.score import ANSWERS, Model, orthonormalise, score_features
 from survquant.quantile.process import martingale_residuals
 from survquant.screening.method import Ranking, Scores, Status, Values
 from survquant.screening.ranks import ranked_blocks, refuse_weights
@@ -48,24 +48,21 @@ class ScoreTest:
         ]
 
     def __call__(self, values: Values) -> Scores:
-        found = np.concatenate([self._test(ranks) for _, ranks, _ in ranked_blocks(values)], axis=1)
-        answers = found
+        answers = np.empty((len(values), np.count_nonzero(self.tested), ANSWERS))
+        for rows, ranks, _ in ranked_blocks(values):
+            score_features(ranks, self.columns, self.model, self.variances, answers[rows])
         if not self.tested.all():
-            answers = np.full((len(found), len(values), len(self.taus)), np.nan)
-            answers[4] = np.count_nonzero(~np.isnan(values), axis=1)[:, None]
-            answers[5] = Status.NOT_REACHED
-            answers[:, :, self.tested] = found
-        p_value, n, status, *beta = answers[3:]
-        linear = ~np.isnan(beta[0])
-        p_value[linear] = special.betainc(beta[0][linear], beta[1][linear], p_value[linear])
-        estimate, std_error, statistic, p_value = answers[:4].copy()  # lets the other rows go
-        counts = n.astype(np.int32), status.astype(np.int8)
+            found, answers = answers, np.full((len(values), len(self.taus), ANSWERS), np.nan)
+            answers[..., 4] = np.count_nonzero(~np.isnan(values), axis=1)[:, None]
+            answers[..., 5] = Status.NOT_REACHED
+            answers[:, self.tested] = found
+        # Each test's column is made contiguous here, on the threads, and not in the table.
+        estimate, std_error, statistic, p_value = answers.T[:4].copy().swapaxes(1, 2)
+        n, status, *beta = answers.transpose(2, 0, 1)[4:]
+        if (linear := ~np.isnan(beta[0])).any():
+            p_value[linear] = special.betainc(beta[0][linear], beta[1][linear], p_value[linear])
+        counts = n.astype(np.int32, order="F"), status.astype(np.int8, order="F")
         return Scores(estimate, std_error, statistic, p_value, *counts)
-
-    def _test(self, ranks: Floats) -> Floats:
-        answers = np.empty((8, len(ranks), np.count_nonzero(self.tested)))
-        score_features(ranks, self.columns, self.model, self.variances, answers)
-        return answers
 
 
 def prepare(cohort: Cohort, *, taus: Floats) -> ScoreTest:

@@ -10,8 +10,7 @@ from survquant.data.samples import as_text
 from survquant.errors import InputError
 from survquant.screening import adaptive
 from survquant.screening.inputs import ScreenInputs
-from survquant.screening.method import Method, Values, strongest
-from survquant.screening.ranks import merit
+from survquant.screening.method import Method, Values, sort_keys, strongest
 
 _LEAST_SHARE = 0.05
 
@@ -62,14 +61,12 @@ class _Chooser:
         for at, split in enumerate(self.splits):
             if split.method is None or not self.wanted[at]:
                 continue
-            scores, ranking = split.method(by_sample[split.choosing].T), split.method.ranked_by
+            scores = split.method(by_sample[split.choosing].T)
+            keys = sort_keys(scores, split.method.ranked_by, len(split.choosing))
             for column in range(self.columns):
-                statistic, p_value = scores.statistic[:, column], scores.p_value[:, column]
-                if ranking == "statistic":
-                    statistic = merit(statistic, scores.n[:, column], len(split.choosing))
-                rows = strongest(statistic, p_value, ranking, self.k)
-                first = -statistic[rows] if ranking == "statistic" else p_value[rows]
-                best[:, at, column, : len(rows)] = first, -statistic[rows], rows
+                key, statistic = keys[:, column], scores.statistic[:, column]
+                rows = strongest(key, statistic, self.k)
+                best[:, at, column, : len(rows)] = key[rows], -statistic[rows], rows
         return best
 
 

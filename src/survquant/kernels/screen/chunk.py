@@ -35,6 +35,7 @@ class Fits(NamedTuple):
         ending: How Newton's method ended.
         ratio: Twice the gain in log likelihood over the covariates alone.
         information: What is left for the feature after the covariates.
+        centred_variance: The robust one, but about each stratum's mean and not each risk set's.
         beta: By term.
         influence: By row of the risk sets, if it was asked for.
     """
@@ -48,6 +49,7 @@ class Fits(NamedTuple):
     ratio: Floats
     information: Floats
     robust_variance: Floats
+    centred_variance: Floats
     beta: Floats
     influence: Floats
 
@@ -131,7 +133,8 @@ def _fit(
         for term in range(1, last + 1):
             by_lane(fits.beta)[term, at] = by_lane(block.beta)[term] + by_lane(block.step)[term]
         if robust:
-            by_lane(fits.robust_variance)[at] = find_influence(sets, block)
+            variances = find_influence(sets, block)
+            by_lane(fits.robust_variance)[at], by_lane(fits.centred_variance)[at] = variances
             for row in range(min(len(fits.influence), sets.joining[-1])):
                 by_lane(fits.influence)[row, at] = by_lane(block.influence)[row]
 

@@ -8,8 +8,8 @@ from survquant.kernels.screen.vectors import Lanes, by_lane, where
 
 
 @step_kernel
-def find_influence(sets: RiskSets, block: Block) -> Lanes:
-    """Fill `influence` after `maximise`, and give the robust variance.
+def find_influence(sets: RiskSets, block: Block) -> tuple[Lanes, Lanes]:
+    """Fill `influence` after `maximise`, and give the robust and the centred variance.
 
     The terms are first combined by the feature's row of the inverse information, so that one
     residual a row is enough. Time runs forwards here: sums of hazards then start small.
@@ -21,11 +21,9 @@ def find_influence(sets: RiskSets, block: Block) -> Lanes:
     last, groups, variance = len(direction) - 1, len(sets.dying), 0.0
     direction[last] = 1 / factorised[last, last]
     solve_covariates(factorised, direction, 0.0)
-    hazard, moment = 0.0, 0.0
+    hazard, moment, mass, total, centred = 0.0, 0.0, 0.0, 0.0, 0.0
     for group in range(groups - 1, -1, -1):
         dying, end = sets.dying[group], sets.joining[group + 1]
-        if group == groups - 1 or sets.opening[group + 1] > group:
-            hazard, moment = 0.0, 0.0
         history[group, 0], history[group, 1] = hazard, moment
         first, steps = sets.stepping[group], sets.stepping[group + 1] - sets.stepping[group]
         ties = 0.0
@@ -47,12 +45,21 @@ def find_influence(sets: RiskSets, block: Block) -> Lanes:
             value = direction[last] * x[row]
             for term in range(1, last):
                 value += direction[term] * sets.covariates[row, term]
-            before = value * history[sets.last_group[row], 0] - history[sets.last_group[row], 1]
-            if row < dying:
-                residual = risk[row] * (before - value * hazard + moment)
-            else:
-                residual = risk[row] * (before - value * own_hazard + own_moment)
-                residual += weights[group] * case[row] * (value - centre)
-            influence[row] = residual
-            variance += residual * residual * (1 / sets.copies[row])
-    return variance
+            entered, death = sets.last_group[row], 0.0
+            exposure, exposed = hazard, moment
+            if row >= dying:
+                exposure, exposed, death = own_hazard, own_moment, weights[group] * case[row]
+            martingale = death - risk[row] * (exposure - history[entered, 0])
+            influence[row] = value * martingale - death * centre
+            influence[row] += risk[row] * (exposed - history[entered, 1])
+            variance += influence[row] * influence[row] * (1 / sets.copies[row])
+            square = martingale * martingale
+            mass, total, centred = (
+                mass + square,
+                total + square * value,
+                centred + square * value * value,
+            )
+        if sets.opening[group] == group:
+            centred -= where(mass > 0, total * total / mass, 0)
+            hazard, moment, mass, total = 0.0, 0.0, 0.0, 0.0
+    return variance, centred

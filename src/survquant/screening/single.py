@@ -1,0 +1,83 @@
+"""One feature of a Cox screen, fitted by the single models, which take hazards of any size."""
+
+from collections.abc import Container, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import survquant as sq  # loads the models only if a feature needs them
+from survquant.arrays import Floats
+from survquant.data.cohort import Cohort
+from survquant.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class SingleModel:
+    """A cohort's arrays under plain names, and a formula whose last term is `feature`."""
+
+    formula: str
+    columns: Mapping[str, np.ndarray]
+    weights: Mapping[str, str]
+    weighting: str | None
+
+    @classmethod
+    def of(cls, cohort: Cohort, weighting: str | None) -> "SingleModel":
+        outcome = cohort.outcome
+        covariates = {f"x{at}": column for at, column in enumerate(cohort.x.T)}
+        # Only the order of the times counts, and those from log(time) may be negative.
+        times, stop = np.unique(outcome.time, return_inverse=True)
+        columns: dict[str, np.ndarray] = covariates | {
+            "time": outcome.time,
+            "stop": stop + 1,
+            "event": outcome.event,
+            "row": np.arange(len(stop)),
+        }
+        formula, weights = "Surv(stop, event) ~ ", {}
+        if outcome.entry is not None:
+            columns["start"] = np.searchsorted(times, outcome.entry, side="right")
+            formula = "Surv(start, stop, event) ~ "
+        if cohort.strata is not None:
+            columns["stratum"], formula = cohort.strata.codes, f"{formula}strata(stratum) + "
+        if cohort.offset is not None:
+            columns["shift"], formula = cohort.offset, f"{formula}offset(shift) + "
+        if cohort.weights is not None:
+            columns["weight"] = cohort.weights
+            weights = {"sampling_weights" if cohort.sampled else "frequency_weights": "weight"}
+        formula += " + ".join([*covariates, "feature"])
+        return cls(formula, columns, weights, weighting)
+
+    def fit(self, feature: Floats, wanted: Container[str]) -> dict[str, float]:
+        """The feature's entries in the screen's `wanted` columns, or none if the fit fails."""
+        data = pd.DataFrame({**self.columns, "feature": feature}).dropna()
+        options: dict[str, Any] = {"id": "row", **self.weights}
+        try:
+            if self.weighting is None:
+                return self._row(sq.cox(self.formula, data, **options), data, wanted)
+            fit = sq.weighted_cox(self.formula, data, weighting=self.weighting, **options)
+            return self._row(fit, data, wanted)
+        except InputError:  # such as a covariate that is constant where the feature has values
+            return {}
+
+    def _row(self, fit: Any, data: pd.DataFrame, wanted: Container[str]) -> dict[str, float]:
+        row = fit.table().iloc[-1][["estimate", "std_error"]].to_dict()
+        if not np.isfinite(row["estimate"] + row["std_error"]):
+            return {}
+        if "sampling_weights" not in self.weights:  # a score test needs no fit of the feature
+            tests = fit.term_tests("likelihood-ratio").set_index("term")
+            row["statistic"] = tests.loc["feature", "statistic"]
+        if "ph_p_value" in wanted:
+            row["ph_p_value"] = fit.ph_test().set_index("term").loc["feature", "p_value"]
+        if "cox_estimate" in wanted:
+            ordinary = fit.ordinary_cox()
+            row["cox_estimate"] = ordinary.table()["estimate"].iloc[-1]
+            row["dfbeta_slope"] = self._influence_slope(fit, data)
+            row["cox_dfbeta_slope"] = self._influence_slope(ordinary, data)
+        return row
+
+    def _influence_slope(self, fit: Any, data: pd.DataFrame) -> float:
+        influence = np.abs(np.asarray(fit.residuals("dfbeta"))[:, -1])
+        copies = data["weight"] if "frequency_weights" in self.weights else np.ones(len(data))
+        time = data["time"] - np.average(data["time"], weights=copies)
+        return float(np.sum(copies * time * influence) / np.sum(copies * time**2))
