@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from survquant.errors import InputError
-from survquant.plots.style import COLOURS, FONT_SIZE, GUIDE, literal, new_figure, tidy
+from survquant.plots.forest import set_scale
+from survquant.plots.style import COLOURS, FONT_SIZE, literal, new_figure, tidy
 
 MAX_LINES = 150
 _LETTER_INCHES = 0.068
@@ -63,24 +63,11 @@ def plot_effects(
 
 
 def _frame(axes: Axes, lines: Sequence[Line], xlabel: str, ratios: bool) -> None:
-    null = float(ratios)
-    values = np.array([null, *(end for line in lines for end in line.interval)])
-    with np.errstate(divide="ignore"):
-        values = np.log(values) if ratios else values
-    low, high = values[np.isfinite(values)].min(), values[np.isfinite(values)].max()
-    margin = 0.06 * (high - low) or 1
-    ends = np.array([low - margin, high + margin])
-    if ratios:
-        ends = np.exp(ends.clip(-7, 7))
-        axes.set_xscale("log")
-        spread = ends[1] / ends[0]
-        rounds = LogLocator(subs=(1, 2, 5) if spread < 300 else (1,))
-        axes.xaxis.set_major_locator(rounds if spread > 6 else MaxNLocator(5, steps=[1, 2, 5, 10]))
-        axes.xaxis.set_minor_locator(NullLocator())
-        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.6g}"))
-    axes.set(xlim=tuple(ends), ylim=(len(lines) - 0.4, -0.6), yticks=[], xlabel=literal(xlabel))
+    ends = np.array([end for line in lines for end in line.interval])
+    drawable = np.isfinite(ends) & ((ends > 1e-3) & (ends < 1e3) if ratios else True)
+    set_scale(axes, ends[drawable], ratios)
+    axes.set(ylim=(len(lines) - 0.4, -0.6), yticks=[], xlabel=literal(xlabel))
     axes.spines["left"].set_visible(False)
-    axes.axvline(null, color=GUIDE, linewidth=0.8)
 
 
 def _write(axes: Axes, across: float, row: float, text: str, *, bold: bool) -> None:

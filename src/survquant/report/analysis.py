@@ -12,6 +12,7 @@ from survquant.report.draft import Draft
 from survquant.report.result import Report
 from survquant.report.script import Script
 from survquant.report.sections import (
+    curve_summaries,
     curves,
     diagnostics,
     hazards,
@@ -27,7 +28,17 @@ from survquant.screening.catalogue import METHODS
 from survquant.screening.joint import MOST_MARKERS
 
 MOST_TAUS = 99
-_SECTIONS = (people, curves, percentiles, hazards, trial, diagnostics, markers, methods)
+_SECTIONS = (
+    people,
+    curves,
+    percentiles,
+    curve_summaries,
+    hazards,
+    trial,
+    diagnostics,
+    markers,
+    methods,
+)
 
 
 def analyze(

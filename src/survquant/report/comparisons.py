@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -33,6 +33,7 @@ class Comparison:
         reference: Those with whom they are compared.
         condition: Where it applies, if its variable is also in an interaction.
         is_extrapolated: Whether that condition lies outside the data, as an age of zero does.
+        turned: The same the other way round, for two named groups of which neither is a control.
     """
 
     column: str
@@ -43,6 +44,7 @@ class Comparison:
     reference: str = ""
     condition: str = ""
     is_extrapolated: bool = False
+    turned: "Comparison | None" = None
 
 
 def comparisons(design: Design, x: Floats) -> list[Comparison]:
@@ -65,9 +67,9 @@ def _main_effects(term: Term, design: Design, x: Floats) -> list[Comparison]:
     if any(part.function == "rcs" for part in partners):
         return []
     if levels := design.levels.get(variable.label):
-        found = [between(variable, levels[piece], levels[0]) for piece in term.pieces[0]]
+        found = [between(variable, levels, levels[piece]) for piece in term.pieces[0]]
     elif np.isin(x[:, term.columns[0]], (0, 1)).all():
-        found = [between(variable, 1, 0)]
+        found = [between(variable, (0, 1), 1)]
     elif _has_powers(variable, design):
         return []
     else:
@@ -77,6 +79,7 @@ def _main_effects(term: Term, design: Design, x: Floats) -> list[Comparison]:
     alone = [other for other in design.terms if other.variables in [(v,) for v in partners]]
     beyond = any(x[:, t.columns[0]].min() > 0 or x[:, t.columns[0]].max() < 0 for t in alone)
     shared: dict[str, Any] = {"condition": condition, "is_extrapolated": bool(beyond)}
+    shared |= {"turned": None} if partners else {}
     return [
         replace(one, column=name, label=one.label + condition, **shared)
         for one, name in zip(found, names, strict=True)
@@ -87,15 +90,19 @@ def is_spline(term: Term) -> bool:
     return any(part.function == "rcs" for part in term.variables)
 
 
-def between(variable: Expression, level: Hashable, first: Hashable) -> Comparison:
+def between(variable: Expression, levels: Sequence[Hashable], level: Hashable) -> Comparison:
     """One level of a factor against its first."""
-    name = short_label(variable)
-    label = f"{name}: {level} vs {first}"
-    if any(_NEEDS_ITS_VARIABLE.fullmatch(str(one)) for one in (level, first)):
-        subject, reference = (f"those with {name} = {one}" for one in (level, first))
-    else:
-        subject, reference = (f"the {one} group" for one in (level, first))
-    return Comparison("", variable.label, "groups", label, subject, reference)
+    name, first = short_label(variable), levels[0]
+    is_wordy = not any(_NEEDS_ITS_VARIABLE.fullmatch(str(one)) for one in levels)
+
+    def compare(*pair: Hashable) -> Comparison:
+        groups = (f"the {one} group" if is_wordy else f"those with {name} = {one}" for one in pair)
+        subject, reference = groups
+        label = f"{name}: {pair[0]} vs {pair[1]}"
+        return Comparison("", variable.label, "groups", label, subject, reference)
+
+    is_even = is_wordy and len(levels) == 2 and variable.function is None
+    return replace(compare(level, first), turned=compare(first, level) if is_even else None)
 
 
 def _step(variable: Expression) -> tuple[str, str]:

@@ -1,19 +1,20 @@
 """The parts of a report, and the draft to which each section adds its own."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.ticker import FixedFormatter, FixedLocator, FuncFormatter
 
-from survquant.report.cells import Cell, show
+from survquant.report.cells import Cell, Row, show
 from survquant.report.comparisons import Comparison
 from survquant.report.script import Script, Step
+from survquant.report.sentences import turn
 from survquant.report.study import Study
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True)
@@ -41,9 +42,19 @@ class Table:
 class Picture:
     name: str
     caption: str
-    figure: "Figure"
+    figure: Figure
 
     kind: ClassVar[str] = "picture"
+
+    def __getstate__(self) -> dict[str, object]:
+        """A function that writes tick labels may not pickle, so its labels stand in for it."""
+        for axis in (axis for axes in self.figure.axes for axis in (axes.xaxis, axes.yaxis)):
+            if isinstance(formatter := axis.get_major_formatter(), FuncFormatter):
+                low, high = sorted(axis.get_view_interval())
+                ticks = [tick for tick in axis.get_majorticklocs() if low <= tick <= high]
+                axis.set_major_locator(FixedLocator(ticks))
+                axis.set_major_formatter(FixedFormatter(formatter.format_ticks(ticks)))
+        return vars(self)
 
 
 @dataclass(frozen=True)
@@ -60,6 +71,7 @@ class Draft:
         findings: The sentences of the summary, under their headings.
         glosses: What a reader of those sentences needs to know.
         methods: The sentences of the methods paragraph.
+        turned: Whether the summary words each comparison the other way round than the tables.
         models: The fits that later sections examine, by the names of their variables.
     """
 
@@ -69,6 +81,7 @@ class Draft:
     findings: dict[str, list[str]] = field(default_factory=dict)
     glosses: list[str] = field(default_factory=list)
     methods: list[str] = field(default_factory=list)
+    turned: dict[str, bool] = field(default_factory=dict)
     models: dict[str, Step] = field(default_factory=dict)
 
     def section(self, title: str) -> None:
@@ -88,9 +101,23 @@ class Draft:
     def omit(self, what: str, reason: str) -> None:
         self.add(Text("omission", f"Left out: {what}. {reason}"))
 
-    def find(self, topic: str | Comparison, sentences: Iterable[str]) -> None:
-        heading = topic if isinstance(topic, str) else topic.label
+    def find(self, heading: str, sentences: Iterable[str]) -> None:
         self.findings.setdefault(heading, []).extend(sentences)
+
+    def facing(
+        self, comparison: Comparison, rows: list[Row], *, in_time: bool = True
+    ) -> tuple[Comparison, list[Row]]:
+        """A comparison as the summary words it, which its first estimates settle once.
+
+        Of two groups that have no control, the one that lasts longer comes first.
+        """
+        request = self.study.request
+        if comparison.turned is None or request.received or request.subgroups:
+            return comparison, rows
+        total = sum(row["estimate"] for row in rows if math.isfinite(row["estimate"]))
+        if self.turned.setdefault(comparison.label, in_time and total < 0):
+            return comparison.turned, [turn(row) for row in rows]
+        return comparison, rows
 
     def model(self, name: str, step: Step) -> Step:
         self.models[name] = self.script.keep(name, step)
@@ -116,7 +143,7 @@ class Draft:
         self.add(Table(name, caption, step.value, shown, tuple(filter(None, notes))))
         return step.value
 
-    def picture(self, name: str, step: Step, caption: str) -> "Figure":
+    def picture(self, name: str, step: Step, caption: str) -> Figure:
         self.add(Picture(name, caption, self.script.keep(f"figures[{name!r}]", step).value))
         return step.value
 

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-from pandas.api.types import is_numeric_dtype
+from pandas.api.types import is_integer_dtype, is_numeric_dtype
 
 from survquant.data.files.opening import PathLike
 from survquant.errors import InputError, check_choice, listing
@@ -116,8 +116,8 @@ def _as_table(item: Result | pd.DataFrame) -> pd.DataFrame:
     table = item.table() if isinstance(item, Result) else item
     if not isinstance(table, pd.DataFrame):
         raise InputError(f"Give a fitted model or a pandas table, not {type(item).__name__}.")
-    has_labels = table.index.name != "line" and any(table.index.names)
-    return table.reset_index() if has_labels else table
+    is_counter = table.index.name in (None, "line") and is_integer_dtype(table.index)
+    return table if is_counter else table.reset_index(allow_duplicates=True)
 
 
 def _as_arrow(column: pd.Series) -> pa.Array:

@@ -4,9 +4,10 @@ import html
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import pandas as pd
+from matplotlib.figure import Figure
 
 from survquant.data.files.opening import PathLike
 from survquant.errors import check_choice
@@ -15,9 +16,6 @@ from survquant.report.draft import Draft, Picture, Section, Table, Text
 from survquant.report.export import FIGURE_FILES, TABLE_SUFFIXES, figure_bytes, table_bytes
 from survquant.report.page import render
 from survquant.report.saving import PAGE, save
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _LAST_FINDINGS = ("Markers", "Cautions")
 
@@ -49,6 +47,7 @@ class Report:
         is_adjusted = len(study.formula.terms) + len(study.formula.strata) > 1
         glosses = [
             *draft.glosses,
+            *(f"The tables give “{label}”." for label, turned in draft.turned.items() if turned),
             *["Unless stated, estimates are adjusted for the formula's other terms."] * is_adjusted,
             "CI is the confidence interval. On their own, associations do not show causes.",
         ]
@@ -70,7 +69,7 @@ class Report:
         return {table.name: table.data.copy() for table in tables if table.name}
 
     @property
-    def figures(self) -> dict[str, "Figure"]:
+    def figures(self) -> dict[str, Figure]:
         """Each figure, by the name of its file."""
         return {one.name: one.figure for one in self._blocks() if isinstance(one, Picture)}
 

@@ -1,7 +1,7 @@
 """One plain sentence for each finding. They describe associations and claim no causes."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from survquant.report.cells import Row, limits, number, p_clause, percentile, rounded
 from survquant.report.comparisons import Comparison
@@ -48,16 +48,9 @@ def at_percentile(tau: float) -> str:
     return "the median" if tau == 0.5 else f"the {percentile(tau)} percentile"
 
 
-def facing_up(comparison: Comparison, rows: list[Row]) -> tuple[Comparison, list[Row]]:
-    """Two groups turned round, if need be, so that the one that mostly lasts longer comes first."""
-    total = sum(row["estimate"] for row in rows if math.isfinite(row["estimate"]))
-    if comparison.kind != "groups" or total >= 0:
-        return comparison, rows
-    turned = replace(comparison, subject=comparison.reference, reference=comparison.subject)
-    return turned, [
-        {**row, "estimate": -row["estimate"], "lower": -row["upper"], "upper": -row["lower"]}
-        for row in rows
-    ]
+def turn(row: Row) -> Row:
+    """A difference or a log ratio, the other way round."""
+    return {**row, "estimate": -row["estimate"], "lower": -row["upper"], "upper": -row["lower"]}
 
 
 def percentile_sentences(
@@ -148,8 +141,8 @@ def _effect(comparison: Comparison, row: Row, wording: Wording, base: float | No
     else:
         size, span = _difference(row, wording, signed=comparison.kind == "interaction")
         change, joint = wording.change(size), "than"
-        if row["estimate"] == 0:
-            change, joint = f"just {wording.as_much}", "as"
+        if not size.strip("0."):
+            change, joint = f"{'about' if row['estimate'] else 'just'} {wording.as_much}", "as"
     if comparison.kind == "groups":
         others = f"{joint} {comparison.reference}{condition}"
         return f"{subject} {wording.verb} {change} {others} ({span})"

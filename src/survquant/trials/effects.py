@@ -27,7 +27,7 @@ class TrialEffects(ArmEffects):
 
     @property
     def title(self) -> str:
-        return f"{self.measure} by analysis set"
+        return f"{self._describe()}, by analysis set"
 
     def switches(self) -> pd.DataFrame:
         """The subjects of each `assigned` arm, by the treatment that they `received`.
@@ -41,13 +41,13 @@ class TrialEffects(ArmEffects):
         from survquant.plots.effects import plot_effects
 
         rows = self.table(level=level).to_dict("records")
-        named = len({row["group"] for row in rows}) > 1
+        named = len(self._arms) > 1
         lines = [
             self._line(row["analysis"].capitalize() + f": {row['group']}" * named, row)
             for row in rows
         ]
         headings = ["Events/subjects", f"Estimate ({100 * level:g}% CI)"]
-        return plot_effects(lines, self._axis_label(), ratios=bool(self.base), headings=headings)
+        return plot_effects(lines, self._describe(), ratios=bool(self.base), headings=headings)
 
 
 def trial_effects(

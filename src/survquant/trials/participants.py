@@ -39,7 +39,7 @@ class Participants(Result):
         sample = self.sample
         counts: dict[str, float] = {"Rows in the data": sample.rows_used + sample.rows_dropped}
         counts["Rows dropped"] = sample.rows_dropped
-        counts |= {f"with {_unambiguous(why)}": count for why, count in sample.reasons.items()}
+        counts |= {f"with {why}": count for why, count in sample.reasons.items()}
         if sample.subjects != sample.rows_used:
             counts["Rows analysed"] = sample.rows_used
         counts |= {"Subjects analysed": sample.subjects, "Events": sample.events}
@@ -105,11 +105,6 @@ class Participants(Result):
         assert self.cohort.subjects is not None
         kept = np.delete(np.arange(len(self.data)), rows)
         return kept[np.argsort(self.cohort.subjects[kept])]
-
-
-def _unambiguous(reason: str) -> str:
-    """In a clinical table, `no nodes` would be read as zero."""
-    return f"{reason[3:]} missing" if reason.startswith("no ") else reason
 
 
 def participants(

@@ -1,6 +1,6 @@
 """What tables of treatment effects share: intervals, ratios and the forest plot's lines."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -45,8 +45,17 @@ class ArmEffects(Result):
         return table[[*table.columns.drop(last), *last]]
 
     def summary_table(self) -> pd.DataFrame:
-        hidden = ["std_error", *(["estimate", "lower", "upper"] if self.base else [])]
-        return self.table().drop(columns=hidden)
+        """The table as the plot shows it: counts side by side, and ratios for log ratios."""
+        table = self.table()
+        labels = table.loc[:, :"group"].drop(columns="group" if len(self._arms) == 1 else [])
+        effect = table.filter(regex="ratio" if self.base else "^(estimate|lower|upper)$")
+        effect.columns = [effect.columns[0], "lower", "upper"]
+        counts = pd.DataFrame({"events/subjects": map(_counts, table.to_dict("records"))})
+        return pd.concat([labels, counts, effect, table.filter(regex="p_value|note")], axis=1)
+
+    @property
+    def _arms(self) -> list[Hashable]:
+        return list(self._effects["group"].unique())
 
     def notes(self) -> list[str]:
         return list(self._remarks)
@@ -59,12 +68,14 @@ class ArmEffects(Result):
             ends = self.base**ends if self.base else ends
         size, lower, upper = (f"{x:.2f}" if self.base else format_number(x, 3) for x in ends)
         effect = f"{size} ({lower} to {upper})" if np.isfinite(ends).all() else "not estimable"
-        counts = [
-            f"{row[f'{p}events']:,.0f}/{row[f'{p}subjects']:,.0f}" for p in ("", "reference_")
-        ]
-        return Line(label, ends.tolist(), [" vs ".join(counts), effect, *more])
+        return Line(label, ends.tolist(), [_counts(row), effect, *more])
 
-    def _axis_label(self) -> str:
-        arms = self._effects["group"].unique()
-        compared = f"{arms[0]} " if len(arms) == 1 else ""
+    def _describe(self) -> str:
+        """The measure and the arms."""
+        compared = f"{self._arms[0]} " if len(self._arms) == 1 else "each arm "
         return f"{self.measure}, {compared}vs {self._effects['reference'].iloc[0]}"
+
+
+def _counts(row: Mapping[Any, Any]) -> str:
+    sides = ("", "reference_")
+    return " vs ".join(f"{row[f'{at}events']:,.0f}/{row[f'{at}subjects']:,.0f}" for at in sides)

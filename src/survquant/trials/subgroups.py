@@ -33,7 +33,7 @@ class Subgroups(ArmEffects):
 
     @property
     def title(self) -> str:
-        return f"{self.measure} by subgroup"
+        return f"{self._describe()}, by subgroup"
 
     def interaction_tests(self) -> pd.DataFrame:
         """For each variable, a Wald test that the effect is the same at all of its levels."""
@@ -44,7 +44,7 @@ class Subgroups(ArmEffects):
         from survquant.plots.effects import Line, plot_effects
 
         rows = self.table(level=level).to_dict("records")
-        named = len({row["group"] for row in rows}) > 1
+        named = len(self._arms) > 1
         lines, heading = [], None
         for row in rows:
             is_overall = np.isnan(row["interaction_p_value"]) and row["level"] == ""
@@ -55,7 +55,7 @@ class Subgroups(ArmEffects):
             label = "All subjects" if is_overall else row["level"]
             lines.append(self._line(label + f": {row['group']}" * named, row, ""))
         headings = ["Events/subjects", f"Estimate ({100 * level:g}% CI)", "Interaction p"]
-        return plot_effects(lines, self._axis_label(), ratios=bool(self.base), headings=headings)
+        return plot_effects(lines, self._describe(), ratios=bool(self.base), headings=headings)
 
 
 def subgroups(
@@ -102,9 +102,7 @@ def subgroups(
         p_value = tests[name].p_value
         effects += [{"subgroup": name, **row, "interaction_p_value": p_value} for row in rows]
         if unknown := trial.count(factor.codes < 0)[0]:
-            remarks.append(
-                f"{name} is missing for {unknown:,.10g}, who are in none of its subgroups."
-            )
+            remarks.append(f"The subgroups of {name} leave out {unknown:,.10g} with no value.")
     remarks.append(
         "Judge a difference between subgroups by the interaction test, not by their own intervals. "
         "The tests are not adjusted for their number."

@@ -60,7 +60,7 @@ class Trial:
         if self.tau is None:
             return "Hazard ratio"
         kind = "Ratio of" if self.people.cohort.outcome.log_base else "Difference in"
-        return f"{kind} percentile {100 * self.tau:.10g}"
+        return f"{kind} percentiles at tau = {self.tau:g}"
 
     @property
     def base(self) -> float | None:

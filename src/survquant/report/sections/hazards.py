@@ -122,7 +122,8 @@ def _forest(draft: Draft, tables: dict[str, pd.DataFrame]) -> None:
 def _findings(draft: Draft, table: pd.DataFrame, measure: str, as_much: str = "as high") -> None:
     rows = {row["term"]: row for row in table.to_dict("records")}
     for one in draft.study.headlines:
-        draft.find(one, [sentences.ratio_sentence(one, rows[one.column], measure, as_much)])
+        worded, (row,) = draft.facing(one, [rows[one.column]], in_time=False)
+        draft.find(worded.label, [sentences.ratio_sentence(worded, row, measure, as_much)])
 
 
 def _proportionality(draft: Draft, cox: Step, weighted: pd.DataFrame | None) -> None:
@@ -143,7 +144,9 @@ def _proportionality(draft: Draft, cox: Step, weighted: pd.DataFrame | None) -> 
         average = None
         if weighted is not None and len(term.columns) == 1:
             average = weighted.iloc[term.columns[0]].to_dict()
-        sentence = sentences.proportionality_sentence(names[term.name], p_value, average)
+        own = [one.label for one in study.comparisons if one.term == term.name]
+        name = f"“{own[0]}”" if len(own) == 1 and own[0] != names[term.name] else names[term.name]
+        sentence = sentences.proportionality_sentence(name, p_value, average)
         draft.say(sentence)
         if changes:
             draft.find("Cautions", [sentence])

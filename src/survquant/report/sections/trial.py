@@ -94,7 +94,7 @@ def _analysis_sets(draft: Draft, received: str) -> None:
 
 def _set_sentence(draft: Draft, row: Row) -> str:
     assert draft.study.group is not None
-    comparison = between(draft.study.group, row["group"], row["reference"])
+    comparison = between(draft.study.group, draft.study.group_levels, row["group"])
     sentence = sentences.ratio_sentence(comparison, row, hazard_name(draft))
     return f"{row['analysis'].capitalize()}: {sentence[0].lower()}{sentence[1:]}"
 

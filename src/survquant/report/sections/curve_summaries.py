@@ -1,0 +1,136 @@
+"""Percentiles and restricted means that are read off the curves, and their differences."""
+
+import math
+from dataclasses import replace
+from functools import partial
+
+import pandas as pd
+
+from survquant.report import cells, sentences
+from survquant.report.cells import Row
+from survquant.report.comparisons import Comparison, between
+from survquant.report.draft import Draft
+from survquant.report.sections.people import group_column, group_name
+from survquant.report.sections.percentiles import percentile_cell, shown_taus
+from survquant.report.study import Study
+
+
+def write(draft: Draft) -> None:
+    """Add to the section on percentiles."""
+    study = draft.study
+    if "curves" not in draft.models:
+        return
+    if study.groups_change:
+        reason = f"{study.group_label} changes over time, so its curves follow no fixed group."
+        draft.omit("differences in percentiles and restricted means", reason)
+        return
+    with draft.attempt("the percentiles of the curves"):
+        _curve_percentiles(draft)
+    with draft.attempt("restricted means"):
+        _restricted_means(draft)
+
+
+def _curve_percentiles(draft: Draft) -> None:
+    study, curves, taus = draft.study, draft.models["curves"], shown_taus(draft)
+    draft.heading("Percentiles of the curves")
+    step = curves.call("percentiles", taus)
+    shown = cells.by_group(
+        step.value,
+        {"Percentile": percentile_cell},
+        partial(group_name, study),
+        _open_interval,
+    )
+    caption = f"Kaplan-Meier percentiles, in {study.wording.unit} (95% CI)."
+    table = draft.table("percentiles", step, caption, shown, [_open_note(step.value)])
+    if study.group is None:
+        if not study.formula.terms:
+            rows = table.head(table["estimate"].count() + 1).to_dict("records")
+            draft.find("Overview", (_level_sentence(draft, row) for row in rows))
+        return
+    step = curves.call("percentile_differences", taus)
+    columns = {
+        "Comparison": lambda row: _comparison(study, row).label,
+        "Percentile": percentile_cell,
+        f"Difference in {study.wording.unit} (95% CI)": _open_interval,
+        "p": cells.p_cell,
+    }
+    differ = "These come from the curves alone, so their intervals differ from the regression's."
+    notes = [differ * ("quantiles" in draft.models), _open_note(step.value)]
+    shown = cells.show(step.value.drop(columns="note").assign(note=""), columns)
+    caption = "Unadjusted differences in percentiles."
+    table = draft.table("percentile_differences", step, caption, shown, notes)
+    if "quantiles" not in draft.models or study.group not in study.formula.variables:
+        for _, rows in table.groupby("group", sort=False, observed=True):
+            _unadjusted_findings(draft, rows.to_dict("records"))
+
+
+def _open_interval(row: Row) -> str:
+    if math.isnan(row["estimate"]):
+        return "not reached"
+    return "{} ({} to {})".format(*cells.rounded(cells.limits(row))).replace(cells.ABSENT, "NR")
+
+
+def _open_note(table: pd.DataFrame) -> str:
+    is_open = table["estimate"].notna() & (table["lower"].isna() | table["upper"].isna())
+    return "NR: the limit is not reached within follow-up." * bool(is_open.any())
+
+
+def _level_sentence(draft: Draft, row: Row) -> str:
+    what = "survival time" if draft.study.wording.event == "death" else "time to an event"
+    what = what if draft.study.is_follow_up else draft.study.time_label
+    where = sentences.capital(sentences.at_percentile(row["tau"]))
+    where += f" {what}" if row["tau"] == 0.5 else f" of {what}"
+    if math.isnan(row["estimate"]):
+        return f"{where} was not reached."
+    size, lower, upper = cells.rounded(cells.limits(row))
+    span = f"{lower} to {upper}" if upper != cells.ABSENT else f"{lower} or more"
+    interval = "" if lower == cells.ABSENT else f" (95% CI {span})"
+    return f"{where} was {draft.study.wording.amount(size)}{interval}."
+
+
+def _comparison(study: Study, row: Row) -> Comparison:
+    assert study.group is not None
+    return between(study.group, study.group_levels, row["group"])
+
+
+def _unadjusted_findings(draft: Draft, rows: list[Row]) -> None:
+    worded, rows = _unadjusted(draft, rows)
+    draft.find(worded.label, sentences.percentile_sentences(worded, rows, draft.study.wording))
+
+
+def _unadjusted(draft: Draft, rows: list[Row]) -> tuple[Comparison, list[Row]]:
+    """The wording of a comparison of two curves."""
+    study = draft.study
+    worded, rows = draft.facing(_comparison(study, rows[0]), rows)
+    is_alone = study.formula.variables == (study.group,) and not study.formula.strata
+    return worded if is_alone else replace(worded, condition=", without adjustment"), rows
+
+
+def _restricted_means(draft: Draft) -> None:
+    study, curves = draft.study, draft.models["curves"]
+    horizon = [] if study.request.horizon is None else [study.request.horizon]
+    step = curves.call("restricted_mean", *horizon)
+    draft.heading("Restricted means")
+    span = study.wording.amount(cells.number(step.value["time"].iloc[0], 4))
+    state = "alive" if study.wording.event == "death" else "event-free"
+    draft.table(
+        "restricted_means",
+        step,
+        f"Mean time {state} up to {span}.",
+        group_column(study) | {f"Mean in {study.wording.unit} (95% CI)": cells.interval},
+        ["The horizon is the latest time to which every group was followed." * (not horizon)],
+    )
+    draft.methods.append(f"Restricted means are the areas under the curves up to {span}.")
+    if study.group is None:
+        return
+    columns = {
+        "Comparison": lambda row: _comparison(study, row).label,
+        f"Difference in {study.wording.unit} (95% CI)": cells.interval,
+        "p": cells.p_cell,
+    }
+    step = curves.call("restricted_mean_differences", *horizon)
+    caption = "Unadjusted differences in restricted means."
+    table = draft.table("restricted_mean_differences", step, caption, columns)
+    for record in table.to_dict("records"):
+        worded, (row,) = _unadjusted(draft, [record])
+        draft.find(worded.label, [sentences.mean_sentence(worded, row, study.wording)])
