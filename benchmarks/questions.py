@@ -1,6 +1,7 @@
 """The epidemiologist's questions, each from the formula on, beside the nearest work in R."""
 
 from collections.abc import Callable, Iterator
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -25,15 +26,15 @@ def _fit(terms: str, data: pd.DataFrame, replicates: int = 500):
 
 def _questions(terms: str, data: pd.DataFrame) -> dict[str, Callable[[], object]]:
     """What each question adds to a fit, once the model's curves have been resampled."""
-    fit = _fit(f"{terms.replace('x2', 'rcs(x2)')} + x1:x3", data)
+    fit = cache(lambda: _fit(f"{terms.replace('x2', 'rcs(x2)')} + x1:x3", data))
+    curves = cache(lambda: fit().adjusted_curves("x1"))
     people, time = data.head(1_000), data["time"].median() / 2
-    curves = fit.adjusted_curves("x1")
     return {
-        "Dose-response": lambda: fit.dose_response("x2").table(simultaneous=True),
-        "Interaction": lambda: fit.interaction("x1", "x3").table(),
-        "Two more adjusted curves": lambda: fit.adjusted_curves("x3").table(),
-        f"Survival of {len(people):,} people": lambda: fit.predict_survival(people, time),
-        "Plot of adjusted curves": lambda: curves.plot().draw_without_rendering(),
+        "Dose-response": lambda: fit().dose_response("x2").table(simultaneous=True),
+        "Interaction": lambda: fit().interaction("x1", "x3").table(),
+        "Two more adjusted curves": lambda: fit().adjusted_curves("x3").table(),
+        f"Survival of {len(people):,} people": lambda: fit().predict_survival(people, time),
+        "Plot of adjusted curves": lambda: curves().plot().draw_without_rendering(),
     }
 
 
