@@ -155,11 +155,12 @@ def test_intervals_cover_the_truth(resampling):
     assert 0.9 < coverage(200, 3, 0.25, 0.5, 40, **options) < 0.99
 
 
-@pytest.mark.parametrize("resampling", ["full", "coarse", "sandwich"])
+@pytest.mark.parametrize("resampling", ["auto", "coarse", "sandwich"])
 @pytest.mark.parametrize(
     ("time", "event", "terms", "expected"),
     [
         ([7], [1], "1", [7]),
+        ([1, 2, 4, 8, 9], [1, 1, 1, 1, 0], "1", [4]),
         ([3, 3, 3, 3], [1, 1, 1, 1], "x", [3, 0]),
         ([0, 0, 0, 5], [1, 1, 1, 0], "1", [0]),
         ([1, 3, 5, 7], [1, 1, 1, 1], "x", [1, 2]),

@@ -133,7 +133,7 @@ class Laplace:
             note = f"Intervals use sandwich errors; bands use {count:,} normal draws (seed {seed})."
             return draws, [note]
         enough = np.count_nonzero(likelihood.deaths) > _MANY_EVENTS_PER_TERM * points.shape[1]
-        is_large = enough and len(exact.weights) > _LARGE_COHORT
+        is_large = bool(enough) and len(exact.weights) > _LARGE_COHORT
         is_coarse = kind == "coarse" or (kind == "auto" and is_large)
         # A replicate need only be right to a small part of a standard error.
         subjects = max(exact.weights.sum() * exact.multipliers.counted, len(exact.problem.order))
