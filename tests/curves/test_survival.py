@@ -33,11 +33,35 @@ def test_percentiles_and_means_match_r(lung):
     assert_allclose(gap, [[means[1, 0] - means[0, 0], np.hypot(*means[:, 1])]])
 
 
-def test_a_difference_combines_the_groups_limits(lung):
-    row = sq.kaplan_meier(SEX, lung).percentile_differences(0.5).iloc[0]
-    assert (row.group, row.reference, row.estimate) == ("male", "female", -156)
-    assert row.lower == pytest.approx(-156 - np.hypot(524 - 426, 270 - 210))
-    assert row.upper == pytest.approx(-156 + np.hypot(426 - 345, 306 - 270))
+def test_a_difference_agrees_with_the_bootstrap_of_quantile_regression(lung):
+    taus = [0.1, 0.2, 0.5]
+    found = sq.kaplan_meier(SEX, lung).percentile_differences(taus)
+    resampled = sq.quantile_regression(SEX, lung, taus=taus, replicates=4000).table()[1::2]
+    assert (found["group"][0], found["reference"][0]) == ("male", "female")
+    assert_allclose(found["estimate"], resampled["estimate"])
+    assert_allclose(found["std_error"], resampled["std_error"], rtol=0.05)
+
+
+def test_the_error_of_a_difference_in_closed_form():
+    # Under exponential weights, the median of three is each in turn with chance 1/4, 1/2, 1/4.
+    data = {"time": [1, 2, 3, 10, 20, 30], "arm": list("aaabbb")}
+    row = sq.kaplan_meier("Surv(time) ~ arm", data).percentile_differences(0.5).iloc[0]
+    assert (row.estimate, row.std_error**2) == pytest.approx((18, 0.5 + 50))
+
+
+@pytest.mark.parametrize(
+    ("time", "event", "words"),
+    [
+        ([1, 2, 3, 5], [1, 1, 1, 1], "'b' has only one event time"),
+        ([1, 2, 3, 5, 6, 7, 8], [1, 1, 1, 1, 1, 0, 0], "end of follow-up in 'b'"),
+    ],
+)
+def test_a_difference_with_no_interval_says_why(time, event, words):
+    data = {"time": time, "event": event, "arm": list("aaabbbb")[: len(time)]}
+    row = sq.kaplan_meier("Surv(time, event) ~ arm", data).percentile_differences(0.5).iloc[0]
+    assert np.isfinite(row.estimate)
+    assert np.isnan(row.p_value)
+    assert words in row.note
 
 
 @pytest.mark.parametrize("tau", [0.1, 0.2, 0.5, 0.7])
@@ -74,9 +98,33 @@ def test_the_restricted_mean_of_four_deaths():
     assert_allclose(table["std_error"] ** 2, [0, 0.3125, 0.3125])
 
 
-def test_the_mean_of_a_log_time_may_be_negative():
-    fit = sq.kaplan_meier("Surv(log(time / 9), event) ~ 1", FOUR)
-    assert fit.restricted_mean()["estimate"].item() == pytest.approx(np.log(24) / 4 - np.log(9))
+@pytest.mark.parametrize("time", ["log(time)", "log1p(time)", "2 * log10(time)"])
+def test_what_needs_plain_time_refuses_a_logarithm(time):
+    formula = f"Surv({time}, event) ~ 1"
+    fit = sq.kaplan_meier(formula, FOUR)
+    for call in (
+        fit.restricted_mean,
+        lambda: fit.plot(scale="log-log"),
+        lambda: sq.incidence_rates(formula, FOUR),
+    ):
+        with pytest.raises(sq.InputError, match="Leave out the log"):
+            call()
+
+
+@pytest.mark.parametrize("model", [sq.kaplan_meier, sq.nelson_aalen, sq.cumulative_incidence])
+def test_an_entry_at_the_log_of_zero(lung, model):
+    data = lung.assign(entry=lung["time"] // 3 * (lung["age"] % 2))
+    plain = model("Surv(entry, time, event) ~ sex", data)
+    logged = model("Surv(log(entry), log(time), event) ~ sex", data)
+    columns = ["at_risk", "estimate", "std_error"]
+    assert_allclose(logged.at(np.log([2.5, 300.5]))[columns], plain.at([2.5, 300.5])[columns])
+    assert "inf" not in repr(logged)
+    assert np.isfinite(logged.plot().axes[0].get_xlim()).all()
+
+
+def test_late_entry_is_reported_on_log_time_too():
+    fit = sq.kaplan_meier("Surv(log(entry), log(time), event) ~ 1", FOUR | {"entry": [0.5] * 4})
+    assert "event-free at -0.69" in repr(fit)
 
 
 def test_what_is_not_reached_is_nan_with_a_reason(lung):

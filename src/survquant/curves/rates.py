@@ -11,7 +11,7 @@ from survquant.arrays import Bools, Floats
 from survquant.curves.events import event_table
 from survquant.curves.groups import Rows, count_subjects, rows_by_group, take
 from survquant.curves.influence import influence_weights, needs_robust
-from survquant.curves.result import ONE_CLUSTER
+from survquant.curves.result import ONE_CLUSTER, refuse_log_time
 from survquant.data.arguments import read_numbers
 from survquant.data.cohort import Cohort, Needs, read_cohort
 from survquant.data.columns import Frame
@@ -114,8 +114,7 @@ def incidence_rates(
         censored=censored,
     )
     outcome = cohort.outcome
-    if outcome.log_base is not None or outcome.time.min() < 0:
-        raise InputError(f"Person-time cannot be added up as {outcome.label}. Leave out the log.")
+    refuse_log_time(outcome.label, "Person-time")
     lengths = outcome.time if outcome.entry is None else outcome.time - outcome.entry
     robust = needs_robust(cohort, clustered=cluster is not None)
     scales = influence_weights(cohort, clustered=cluster is not None) if robust else None

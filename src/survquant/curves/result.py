@@ -1,5 +1,6 @@
 """What Kaplan-Meier, Nelson-Aalen and incidence curves share: tables by time, notes and plots."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from survquant.curves.groups import Group, split_groups
 from survquant.data.arguments import read_numbers
 from survquant.data.cohort import Cohort
 from survquant.data.design import short_label
-from survquant.errors import listing
+from survquant.errors import InputError, listing
 from survquant.inference.display import format_number
 from survquant.inference.result import Result
 from survquant.inference.wald import critical_value
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 ONE_CLUSTER = "a robust variance needs several subjects or clusters"
 Columns = dict[str, Any]
+LOGARITHM = re.compile(r"\blog(?:2|10|1p)?\(")
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,8 +126,9 @@ class Curves(Result):
         if lone := [group.label for group in self.groups if not group.has_variance]:
             notes.append(f"Group {listing(lone)} has no standard errors: {ONE_CLUSTER}.")
         warned: dict[str, list[Hashable]] = {}
+        zero = -np.inf if LOGARITHM.search(self.time_label) else 0.0
         for group in self.groups:
-            if warning := _entry_warning(group):
+            if warning := _entry_warning(group, zero):
                 warned.setdefault(warning, []).append(group.label)
         for warning, labels in warned.items():
             where = "" if len(labels) == len(self.groups) else f" in group {listing(labels)}"
@@ -152,7 +155,7 @@ class Curves(Result):
         for curve in curves:
             table, entries = curve.group.table, curve.group.entries
             estimate = np.append(self._START, curve.estimate)
-            start = self.origin if entries is None else entries[0][0]
+            start = self.origin if entries is None else max(entries[0][0], self.origin)
             part = {"time": np.append(start, table.times), "estimate": estimate}
             if level is not None:
                 part |= self._columns(estimate, np.append(0.0, curve.std_error), level)
@@ -162,7 +165,7 @@ class Curves(Result):
         return stack([curve.labels for curve in curves], parts)
 
 
-def _entry_warning(group: Group) -> str:
+def _entry_warning(group: Group, zero: float) -> str:
     """Say where delayed entry leaves a curve with nobody to follow."""
     if group.entries is None:
         return ""
@@ -177,21 +180,29 @@ def _entry_warning(group: Group) -> str:
             f"nobody is at risk just after {format_number(gaps[0])}, "
             "and no events are assumed until the next entry"
         )
-    return f"estimates describe those event-free at {format_number(first)}" if first > 0 else ""
+    return f"estimates describe those event-free at {format_number(first)}" if first > zero else ""
 
 
 def curve_fields(formula: str, cohort: Cohort, *, clustered: bool) -> dict[str, Any]:
     """The fields of `Curves`."""
     outcome, groups = cohort.outcome, split_groups(cohort, clustered=clustered)
-    starts = [min(group.table.times[0], 0) for group in groups]
+    origin = min(0.0, *(group.table.times[0] for group in groups))
+    # An entry at minus infinity, the log of zero, is no later than having none.
+    if outcome.entry is not None and np.isfinite(first := outcome.entry.min()):
+        origin = first
     return {
         "formula": formula,
         "sample": cohort.sample,
         "groups": groups,
-        "origin": float(min(starts) if outcome.entry is None else outcome.entry.min()),
+        "origin": float(origin),
         "time_label": outcome.label,
         "group_label": group_label(cohort),
     }
+
+
+def refuse_log_time(label: str, what: str) -> None:
+    if LOGARITHM.search(label):
+        raise InputError(f"{what} needs the times themselves, not {label}. Leave out the log.")
 
 
 def group_label(cohort: Cohort) -> str:

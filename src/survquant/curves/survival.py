@@ -17,6 +17,7 @@ from survquant.curves.result import (
     Steps,
     curve_fields,
     follow_up_ends,
+    refuse_log_time,
     with_rounding,
 )
 from survquant.data.arguments import read_numbers, read_taus
@@ -115,6 +116,7 @@ class KaplanMeier(Curves):
         return self.groups[0]
 
     def _horizons(self, horizon: ArrayLike | None) -> Floats:
+        refuse_log_time(self.time_label, "A restricted mean")
         if horizon is None:
             return np.array([min(group.table.times[-1] for group in self.groups)])
         horizons = np.unique(read_numbers("horizon", horizon))
@@ -155,6 +157,8 @@ class KaplanMeier(Curves):
             until: Where the time axis ends.
         """
         check_choice("scale", scale, ("survival", "incidence", "log-log"))
+        if scale == "log-log":
+            refuse_log_time(self.time_label, "A log-log plot")
         table, shares = self._paths(level, marks), np.empty(0) if taus is None else read_taus(taus)
         heights = {"survival": 1 - shares, "incidence": shares}.get(scale)
         heights = np.log(-np.log1p(-shares)) if heights is None else heights
