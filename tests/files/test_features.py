@@ -10,7 +10,6 @@ import zarr
 import survquant as sq
 from survquant.data.features import open_features, read_annotation
 from survquant.data.matrices import chunks, parquet, text
-from survquant.data.matrices import zarr as zarr_matrices
 
 SAMPLES = ["007", "7", "s3", "extra", "s5"]
 COHORT = ["s5", "absent", "007", "s3", "7"]
@@ -26,7 +25,7 @@ def small_chunks(monkeypatch):
     monkeypatch.setattr(chunks.spans, "__defaults__", (50,))
     monkeypatch.setattr(text, "_BLOCK_BYTES", 100)
     monkeypatch.setattr(text, "_BYTES_A_COLUMN", 1)
-    monkeypatch.setattr(zarr_matrices, "CHUNK_VALUES", 50)
+    monkeypatch.setattr(chunks.features_per_chunk, "__defaults__", (50,))
     monkeypatch.setattr(parquet, "_GROUPED_VALUES", 50)
 
 
@@ -244,3 +243,12 @@ def test_row_numbers_left_by_a_selection_are_not_ids(tmp_path):
 def test_whole_number_features_are_not_taken_for_ids():
     frame = pd.DataFrame({"snp": [1, 2, 1]}, index=[3, 1, 2])
     assert read_all(open_features(frame, [1, 2, 3]))[1].tolist() == [[2, 1, 1]]
+
+
+def test_a_parquet_file_with_too_many_columns_is_refused_with_the_remedy(tmp_path, monkeypatch):
+    TALL.T.to_parquet(tmp_path / "wide.parquet")
+    monkeypatch.setattr(parquet, "MAX_COLUMNS", 40)
+    assert_matrix(tmp_path / "wide.parquet")
+    monkeypatch.setattr(parquet, "MAX_COLUMNS", 39)
+    with pytest.raises(sq.InputError, match="a row for each feature"):
+        open_features(tmp_path / "wide.parquet", COHORT)

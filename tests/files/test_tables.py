@@ -2,6 +2,7 @@ import bz2
 import gzip
 import lzma
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -54,7 +55,7 @@ SAVED = {
     "trailing separators": CLEAN.replace("\n", ",\n"),
     **{
         f"missing as {marker}": CLEAN.replace(",,", f",{marker},")
-        for marker in ["NA", ".", "#N/A", "'--", "[Not Available]", "-", "Unknown"]
+        for marker in ["NA", ".", "#N/A", "'--", "[Not Available]", "-", "Unknown", "#DIV/0!"]
     },
 }
 
@@ -113,6 +114,17 @@ def test_binary_formats(tmp_path, suffix, write):
     path.write_bytes(b"not what its name says")
     with pytest.raises(sq.InputError, match="Cannot read"):
         sq.read_table(path)
+
+
+@pytest.mark.parametrize("suffix", ["xls", "ods", "sas7bdat"])
+def test_formats_that_no_dependency_writes(suffix):
+    # EXPECTED, as saved by xlwt, odfpy and ReadStat's command line.
+    assert_clean(sq.read_table(Path(__file__).with_name("saved") / f"cohort.{suffix}"))
+
+
+@pytest.mark.parametrize("label", ["≥65", "≤5 µg/L", "€", "É"])
+def test_a_lone_symbol_in_utf8_is_not_taken_for_windows_text(read, label):
+    assert list(read(f"id,band\n1,{label}\n2,{label}\n")["band"]) == [label] * 2
 
 
 def test_value_labels_keep_the_order_of_their_codes(tmp_path):

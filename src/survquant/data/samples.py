@@ -1,7 +1,6 @@
 """Matching the samples of a feature matrix to the rows of a cohort, by ID and never by position."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,10 +10,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from survquant.arrays import Ints
+from survquant.arrays import Bools, Ints
 from survquant.errors import InputError, listing
 
-_BARCODE = re.compile(r"TCGA[-._](\w\w)[-._](\w{4})(?:[-._](\d\d).*)?", re.IGNORECASE)
+_BARCODE = re.compile(r"TCGA[-._]\w\w[-._]\w{4}(?:[-._](\d\d).*)?", re.IGNORECASE)
 # Primary solid tumour, and primary blood cancer from blood or marrow. A bare patient has no type.
 _PRIMARY_TYPES = {"01", "03", "09", None}
 
@@ -77,31 +76,31 @@ def _one_by_one(labels: Any) -> pa.Array:
     return pa.array([spelled(label) for label in labels], pa.string())
 
 
-def tcga_patient(label: str) -> str | None:
-    """The patient's barcode within a TCGA barcode, or None for any other label."""
-    found = _BARCODE.fullmatch(label)
-    return f"TCGA-{found[1]}-{found[2]}".upper() if found else None
+def _barcodes(labels: pa.Array) -> dict[int, str]:
+    """The labels that are TCGA barcodes, by position."""
+    places = pc.indices_nonzero(pc.starts_with(pc.ascii_upper(labels), "TCGA"))
+    found = zip(places.to_pylist(), labels.take(places).to_pylist(), strict=True)
+    return {at: label for at, label in found if _BARCODE.fullmatch(label)}
+
+
+def _patient(barcode: str) -> str:
+    return f"TCGA-{barcode[5:7]}-{barcode[8:12]}".upper()
 
 
 def is_primary(label: str) -> bool:
     """False only for a TCGA barcode of something other than a primary tumour."""
     found = _BARCODE.fullmatch(label)
-    return not found or found[3] in _PRIMARY_TYPES
+    return not found or found[1] in _PRIMARY_TYPES
 
 
 def share_known(labels: pa.Array, ids: pa.Array) -> float:
     """The share of the labels that name a patient of the cohort."""
     known = ids.filter(pc.not_equal(ids, ""))
-    if patients := {tcga_patient(label) for label in _barcodes(ids)} - {None}:
-        barcodes = _barcodes(labels)
-        count = sum(tcga_patient(label) in patients for label in barcodes)
+    if patients := {_patient(label) for label in _barcodes(ids).values()}:
+        count = sum(_patient(label) in patients for label in _barcodes(labels).values())
         if count:
             return count / len(labels)
     return pc.mean(pc.is_in(labels, known)).as_py() or 0.0
-
-
-def _barcodes(labels: pa.Array) -> list[str]:
-    return labels.filter(pc.starts_with(pc.ascii_upper(labels), "TCGA")).to_pylist()
 
 
 def find_samples(candidates: Sequence[pa.Array], ids: pa.Array) -> int:
@@ -125,46 +124,61 @@ def find_samples(candidates: Sequence[pa.Array], ids: pa.Array) -> int:
 
 def match_samples(labels: pa.Array, ids: pa.Array) -> SampleMatch:
     """Pair a matrix's sample labels with a cohort's IDs."""
-    cohort, matrix = ids.to_pylist(), labels.to_pylist()
-    _refuse_repeats(cohort, "the ID column", "Keep one row for each patient.")
-    rows, rows_not_primary, further_rows = _one_per_patient(cohort)
-    wanted = [label for label in matrix if (tcga_patient(label) or label) in rows]
+    _refuse_repeats(ids, "the ID column", "Keep one row for each patient.")
+    cohort, matrix = _Side.of(ids), _Side.of(labels)
+    wanted = labels.filter(pc.is_in(matrix.patients, cohort.counted()))
     _refuse_repeats(wanted, "the features", "Keep one sample for each patient, or average them.")
-    samples, not_primary, further = _one_per_patient(matrix)
-    pairs = sorted((row, samples[patient]) for patient, row in rows.items() if patient in samples)
-    if not pairs:
+    places = pc.index_in(cohort.patients, matrix.counted()).fill_null(-1).to_numpy()
+    rows = np.flatnonzero((places >= 0) & cohort.kept)
+    if not len(rows):
         raise InputError(
             "No patient has a primary tumour (TCGA sample type 01, 03 or 09) on both sides. To use "
             "another type, keep those samples alone and cut their barcodes to 12 characters."
         )
-    matched = np.array(pairs, dtype=np.int64)
-    unnamed = ("",) * cohort.count("")
+    unnamed = ("",) * pc.sum(pc.equal(ids, "")).as_py()
     return SampleMatch(
-        rows=matched[:, 0].copy(),
-        samples=matched[:, 1].copy(),
-        without_features=tuple(cohort[at] for key, at in rows.items() if key not in samples)
-        + unnamed,
-        without_outcome=tuple(matrix[at] for key, at in samples.items() if key not in rows),
-        not_primary=rows_not_primary + not_primary,
-        replicates=further_rows + further,
+        rows=rows,
+        samples=np.flatnonzero(matrix.kept)[places[rows]],
+        without_features=cohort.absent_from(matrix) + unnamed,
+        without_outcome=matrix.absent_from(cohort),
+        not_primary=cohort.not_primary + matrix.not_primary,
+        replicates=cohort.replicates + matrix.replicates,
     )
 
 
-def _one_per_patient(labels: list[str]) -> tuple[dict[str, int], int, int]:
-    """Each patient's position, and the numbers of barcodes that were not primary or not first."""
-    chosen: dict[str, int] = {}
-    not_primary = further = 0
-    for at, label in sorted(enumerate(labels), key=lambda item: item[1].upper()):
-        patient = tcga_patient(label)
-        if not is_primary(label):
-            not_primary += 1
-        elif patient in chosen:
-            further += 1
-        elif label:
-            chosen[patient or label] = at
-    return chosen, not_primary, further
+@dataclass(frozen=True)
+class _Side:
+    """One side's labels, the patient of each, and which of them stand for their patient."""
+
+    labels: pa.Array
+    patients: pa.Array
+    kept: Bools
+    not_primary: int
+    replicates: int
+
+    @classmethod
+    def of(cls, labels: pa.Array) -> "_Side":
+        kept, barcodes = np.array(pc.not_equal(labels, "")), _barcodes(labels)
+        if not barcodes:
+            return cls(labels, labels, kept, 0, 0)
+        patients, first, not_primary = labels.to_pylist(), dict[str, int](), 0
+        for at, barcode in sorted(barcodes.items(), key=lambda item: item[1].upper()):
+            patients[at] = _patient(barcode)
+            not_primary += not is_primary(barcode)
+            kept[at] = is_primary(barcode) and first.setdefault(patients[at], at) == at
+        replicates = len(barcodes) - not_primary - len(first)
+        return cls(labels, pa.array(patients, pa.string()), kept, not_primary, replicates)
+
+    def counted(self) -> pa.Array:
+        return self.patients.filter(self.kept)
+
+    def absent_from(self, other: "_Side") -> tuple[str, ...]:
+        absent = self.kept & ~np.array(pc.is_in(self.patients, other.counted()))
+        return tuple(sorted(self.labels.filter(absent).unique().to_pylist(), key=str.upper))
 
 
-def _refuse_repeats(labels: list[str], where: str, remedy: str) -> None:
-    if repeated := [label for label, count in Counter(labels).items() if label and count > 1]:
-        raise InputError(f"IDs are repeated in {where}: {listing(repeated)}. {remedy}")
+def _refuse_repeats(labels: pa.Array, where: str, remedy: str) -> None:
+    distinct, counts = labels.value_counts().flatten()
+    repeated = distinct.filter(pc.and_(pc.greater(counts, 1), pc.not_equal(distinct, "")))
+    if len(repeated):
+        raise InputError(f"IDs are repeated in {where}: {listing(repeated.to_pylist())}. {remedy}")

@@ -15,8 +15,9 @@ Column: TypeAlias = pa.Array | pa.ChunkedArray
 MISSING = [
     *("", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>", "#N/A", "#NULL!", ".", "'--"),
     *("[Not Available]", "[Not Applicable]", "[Not Evaluated]", "[Unknown]", "[Discrepancy]"),
-    *("[Pending]", "[Completed]"),
+    *("[Pending]", "[Completed]", "#DIV/0!", "#VALUE!", "#NUM!"),
 ]
+_MISSING_SET = pa.array(MISSING)
 # Among labels these may be categories, such as "-" beside "+".
 _MISSING_NUMBER = ["-", "--", "–", "?", "na", "n/a", "n.a.", "missing", "unknown", "not reported"]
 PLAIN_NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)$"
@@ -86,7 +87,7 @@ def typed(name: str, cells: Column, decimal: str | None) -> Column:
 def trimmed(cells: Column) -> Column:
     """Cells without the spaces around them, and with the missing markers as null."""
     cells = pc.utf8_trim_whitespace(cells)
-    marked = pc.is_in(cells, pa.array(MISSING))
+    marked = pc.is_in(cells, _MISSING_SET)
     return pc.if_else(marked, None, cells) if pc.any(marked).as_py() else cells
 
 

@@ -19,10 +19,10 @@ from survquant.data.files.opening import as_lines
 from survquant.errors import InputError
 
 _THREADED_ROWS = 20_000
+_THREADED_BYTES = 1 << 20
 _DECIMAL_COMMA = re.compile(r"\d,\d")
-_DECIMAL_POINT = re.compile(
-    r"(?m)^-?(0\.\d+|\d+\.(\d\d?|\d{4,}))$"
-)  # not 1.234, a thousand to some
+# Not 1.234, which is a thousand to some.
+_DECIMAL_POINT = re.compile(r"(?m)^-?(0\.\d+|\d+\.(\d\d?|\d{4,}))$")
 _WORD = re.compile(r"[^-+.\d\neENA]")
 _SUMMARY_LABELS = {"total", "totals", "grand total", "sum", "mean", "average"}
 
@@ -95,21 +95,22 @@ def typed_frame(
     if typed and all(column.null_count for column in typed):
         filled = np.any([np.asarray(column.is_valid()) for column in typed], axis=0)
         table, index = table.filter(filled), index[filled]
-    frame = table.to_pandas().set_axis(index)
-    if frame.empty:
+    if not len(table):
         raise InputError("The file has a header but no rows of data.")
-    _refuse_summary_row(frame)
+    _refuse_summary_row(table, index)
+    frame = table.to_pandas(use_threads=len(index) > _THREADED_ROWS)
+    frame.index = index
     return frame
 
 
-def _refuse_summary_row(frame: pd.DataFrame) -> None:
-    last = frame.iloc[-1].dropna()
-    for name, cell in last.iloc[:1].items():
-        if str(cell).lower().rstrip(":") in _SUMMARY_LABELS and (frame[name] == cell).sum() == 1:
-            raise InputError(
-                f"The last row ({frame.index.name} {frame.index[-1]}) begins with {cell!r}, so it "
-                "is a summary and not a patient. Remove it."
-            )
+def _refuse_summary_row(table: pa.Table, index: pd.Index) -> None:
+    column = next(column for column in table.itercolumns() if column[-1].is_valid)
+    cell = column[-1].as_py()
+    if str(cell).lower().rstrip(":") in _SUMMARY_LABELS and column.to_pylist().count(cell) == 1:
+        raise InputError(
+            f"The last row ({index.name} {index[-1]}) begins with {cell!r}, so it is a summary "
+            "and not a patient. Remove it."
+        )
 
 
 def _read_tidy(
@@ -125,7 +126,7 @@ def _read_tidy(
     try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(pa.py_buffer(content)[start:]),
-            pyarrow.csv.ReadOptions(column_names=names),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=len(content) > _THREADED_BYTES),
             pyarrow.csv.ParseOptions(
                 delimiter=header.separator, ignore_empty_lines=False, newlines_in_values=quoted
             ),

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import compress, count, islice
 from typing import Any
 
 from survquant.errors import InputError
@@ -93,9 +93,10 @@ def _first_lines(stream: Iterable[str]) -> list[str]:
 def _separator(lines: list[str]) -> str:
     """The separator that cuts the most lines into the same number of cells."""
     plain = [line for line in lines if not line.startswith(_COMMENT_MARKS)]
+    text = "".join(plain)
 
     def agreeing(separator: str) -> int:
-        if not any(separator in line for line in plain):
+        if separator not in text:
             return 0
         try:
             widths = Counter(len(row) for _, row in _sample(plain, separator) if len(row) > 1)
@@ -112,7 +113,9 @@ def _separator(lines: list[str]) -> str:
 def _sample(lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]]:
     """The first cells of each row, with the number of the line on which the row ends."""
     cut = (
-        separator.join(islice(line.split(separator, _SAMPLED_CELLS), _SAMPLED_CELLS))
+        separator.join(line.split(separator, _SAMPLED_CELLS)[:_SAMPLED_CELLS])
+        if len(line) > _SAMPLED_CELLS
+        else line
         for line in lines
     )
     reader = split_lines(cut, separator)
@@ -120,7 +123,7 @@ def _sample(lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]]
 
 
 def _filled(row: Row) -> set[int]:
-    return {at for at, cell in enumerate(row) if cell.strip()}
+    return set(compress(count(), map(str.strip, row)))
 
 
 def _is_comment(row: Row) -> bool:

@@ -18,7 +18,6 @@ from survquant.errors import InputError
 
 PathLike = str | os.PathLike[str]
 
-# In order of preference: text that is valid UTF-8 is hardly ever meant as anything else.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
@@ -59,10 +58,14 @@ def open_bytes(path: Path) -> IO[bytes]:
 
 def encoding_of(content: bytes) -> str:
     """The name of the codec that reads these bytes."""
-    matches = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=10)
-    if not matches:
+    # Judged as prose, a table with a label such as "≥65" loses to its garbled form. Given one
+    # character to judge, the library goes by which encoding can decode the bytes.
+    match = charset_normalizer.from_bytes(
+        content, steps=1, chunk_size=1, threshold=10, cp_isolation=_ENCODINGS
+    ).best()
+    if match is None:
         raise InputError("The file is not UTF-8, UTF-16 or Western Windows text. Save it as UTF-8.")
-    return min((match.encoding for match in matches), key=_ENCODINGS.index)
+    return match.encoding
 
 
 def read_utf8(path: Path) -> bytes:

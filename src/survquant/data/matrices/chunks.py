@@ -11,7 +11,7 @@ Chunk = tuple[pa.Array, Floats]
 Loader = Callable[[], Chunk]
 
 CHUNK_VALUES = 1 << 19
-FEATURES_AT_ONCE = 32  # the screens fit this many side by side
+_FEATURES_AT_ONCE = 32  # the screens fit this many side by side
 # A store's own blocks are read whole up to this size, 128 MB of doubles.
 MOST_VALUES = 1 << 24
 
@@ -25,9 +25,14 @@ class Matrix:
     loaders: Callable[[Ints], Iterator[Loader]]
 
 
+def features_per_chunk(n_samples: int, values: int = CHUNK_VALUES) -> int:
+    """How many features hold about so many values, in whole sets for the screens."""
+    return max(values // n_samples // _FEATURES_AT_ONCE, 1) * _FEATURES_AT_ONCE
+
+
 def spans(n_features: int, n_samples: int, values: int = CHUNK_VALUES) -> Iterator[slice]:
     """Consecutive ranges of features that hold about so many values each."""
-    return ranges(n_features, max(values // n_samples // FEATURES_AT_ONCE, 1) * FEATURES_AT_ONCE)
+    return ranges(n_features, features_per_chunk(n_samples, values))
 
 
 def ranges(n_features: int, step: int) -> Iterator[slice]:

@@ -11,17 +11,19 @@ from survquant.arrays import Floats, Ints
 from survquant.data.files.opening import reading
 from survquant.data.matrices.chunks import (
     CHUNK_VALUES,
-    FEATURES_AT_ONCE,
     MOST_VALUES,
     Chunk,
     Loader,
     Matrix,
+    features_per_chunk,
+    loaded,
     spans,
 )
 from survquant.data.matrices.frames import numbers_of
 from survquant.data.samples import as_text, find_samples, share_known
 from survquant.errors import InputError
 
+MAX_COLUMNS = 100_000
 # Every loader parses the file's footer anew, so these chunks are larger than others.
 _GROUPED_VALUES = 4 * CHUNK_VALUES
 _COLUMN_BUFFER = 1 << 16
@@ -51,13 +53,21 @@ def open_parquet(path: Path, ids: pa.Array) -> Matrix:
 
 
 def _open(path: Path, buffer_size: int = 0) -> pq.ParquetFile:
-    return pq.ParquetFile(
-        path,
-        pre_buffer=False,
-        buffer_size=buffer_size,
-        thrift_container_size_limit=1 << 30,
-        thrift_string_size_limit=1 << 30,
-    )
+    try:
+        return pq.ParquetFile(
+            path,
+            pre_buffer=False,
+            buffer_size=buffer_size,
+            thrift_container_size_limit=MAX_COLUMNS + 2,  # with the labels and the schema's root
+        )
+    except OSError as error:
+        if "size limit" not in str(error):
+            raise
+        raise InputError(
+            f"{path.name!r} has over {MAX_COLUMNS:,} columns or row groups, and Parquet needs "
+            "gigabytes to describe them. Save it with a row for each feature, as in "
+            "frame.T.to_parquet(path, row_group_size=10_000), or as Zarr or text."
+        ) from error
 
 
 def _label_column(file: pq.ParquetFile, schema: pa.Schema, ids: pa.Array) -> str | None:
@@ -99,8 +109,7 @@ def _by_rows(path: Path, label: str, columns: list[str], samples: Ints) -> Itera
                 total += size
                 continue
             # A row group can only be read from its start, so one too large to hold is cut up here.
-            rows = max(CHUNK_VALUES // len(samples), FEATURES_AT_ONCE)
-            for batch in file.iter_batches(rows, [group], wanted):
+            for batch in file.iter_batches(features_per_chunk(len(samples)), [group], wanted):
                 yield partial(_load_table, pa.table(batch), wanted)
         if groups:
             yield partial(_load_groups, path, groups, wanted)
@@ -116,13 +125,11 @@ def _load_table(table: pa.Table, wanted: list[str]) -> Chunk:
 
 
 def _by_columns(path: Path, columns: list[str], n_rows: int, samples: Ints) -> Iterator[Loader]:
-    for span in spans(len(columns), n_rows, MOST_VALUES // 2):
-        yield partial(_load_columns, path, columns[span], samples)
-
-
-def _load_columns(path: Path, columns: list[str], samples: Ints) -> Chunk:
+    """The footer of a wide file outweighs a chunk, so it is parsed once, and not by each loader."""
     with reading(path), _open(path) as file:
-        return as_text(columns), _numbers(file.read(columns, use_threads=False))[samples].T
+        for span in spans(len(columns), n_rows):
+            values = _numbers(file.read(columns[span], use_threads=False))
+            yield partial(loaded, as_text(columns[span]), values[samples].T)
 
 
 def _numbers(table: pa.Table) -> Floats:

@@ -12,12 +12,11 @@ import pyarrow as pa
 from survquant.arrays import Ints
 from survquant.data.files.opening import reading
 from survquant.data.matrices.chunks import (
-    CHUNK_VALUES,
-    FEATURES_AT_ONCE,
     MOST_VALUES,
     Chunk,
     Loader,
     Matrix,
+    features_per_chunk,
     ranges,
 )
 from survquant.data.samples import as_text, find_samples
@@ -88,8 +87,7 @@ def _labels(array: Any, span: slice) -> pa.Array:
 
 def _slabs(store: _Store, n_features: int, stored: int, samples: Ints) -> Iterator[Loader]:
     """Slabs end where the store's own chunks do, so that none is decompressed twice."""
-    step = max(CHUNK_VALUES // len(samples), FEATURES_AT_ONCE)
-    aligned = -(-step // stored) * stored
+    aligned = -(-features_per_chunk(len(samples)) // stored) * stored
     for span in ranges(n_features, min(aligned, max(MOST_VALUES // len(samples), 1))):
         yield partial(_load_slab, store, span, samples)
 
