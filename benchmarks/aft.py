@@ -71,6 +71,13 @@ def _awkward(n: int) -> Iterator[Case]:
         "R survreg",
         r_peer(f"survreg({RIGHT} ~ {terms}, d, cluster = site)", data),
     )
+    stratified = f"{RIGHT} ~ {terms} + strata(x1)"
+    yield Case(
+        f"AFT, a scale for each stratum, n = {n:,}",
+        timed(lambda: sq.aft(stratified, data).table()),
+        "R survreg",
+        r_peer(f"survreg({stratified}, d)", data),
+    )
     columns = {"duration_col": "time", "event_col": "event", "entry_col": "start"}
     yield Case(
         f"AFT, delayed entry, n = {n:,}",

@@ -231,7 +231,7 @@ def test_a_logged_time_is_not_logged_twice(lung, log):
 
 @pytest.mark.parametrize(
     "outcome",
-    ["Surv(log1p(time), event)", "Surv(log(time) + 1, event)", "Interval(log(time), time)"],
+    ["Surv(log1p(time), event)", "Surv(log(time) + 1, event)", "Surv(log(log(time)), event)"],
 )
 def test_other_logs_are_refused(lung, outcome):
     with pytest.raises(sq.InputError, match="logged twice"):
@@ -365,3 +365,11 @@ def test_intervals_cover_the_truth():
     shares = coverage("weibull", runs=100).drop(columns=["distribution", "censoring"])
     assert 0.92 < shares.to_numpy().mean() < 0.98
     assert shares.to_numpy().min() > 0.87
+
+
+def test_an_entry_at_the_log_of_zero(lung):
+    data = lung.assign(start=lung["start"] * (lung["age"] % 2))
+    plain = sq.aft("Surv(start, time, event) ~ age", data)
+    assert_allclose(
+        numbers(sq.aft("Surv(log(start), log(time), event) ~ age", data)), numbers(plain)
+    )

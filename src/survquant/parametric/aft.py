@@ -1,11 +1,12 @@
 """Accelerated failure time models: from a formula to a result."""
 
-import re
 from dataclasses import replace
 
 import numpy as np
 
 from survquant.arrays import Floats
+from survquant.curves.influence import needs_robust
+from survquant.curves.result import LOGARITHM
 from survquant.data.cohort import Cohort, Needs, read_cohort
 from survquant.data.columns import Frame, refuse_rows
 from survquant.data.outcome import outcome_terms
@@ -13,17 +14,15 @@ from survquant.errors import InputError, check_choice
 from survquant.inference.wald import ChiSquare
 from survquant.parametric.distributions import DISTRIBUTIONS, Distribution
 from survquant.parametric.fit import (
-    Estimate,
     NoMaximumError,
     fit_aft,
     limiting_coefficients,
     robust_covariance,
 )
-from survquant.parametric.likelihood import LogTimes
+from survquant.parametric.likelihood import Estimate, LogTimes
 from survquant.parametric.result import AFTResult
 
-_NEEDS = Needs("aft", ("right", "entry", "left", "interval"), "intercept", ("offset",))
-_LOGARITHM = re.compile(r"\blog(?:2|10|1p)?\(")
+_NEEDS = Needs("aft", ("right", "entry", "left", "interval"), "intercept", ("offset", "strata"))
 _MOST_REFITS = 20
 
 
@@ -43,6 +42,7 @@ def aft(
         formula: Such as `Surv(time, event) ~ age + sex`. The outcome may also be
             `Surv(entry, exit, event)`, `Surv(y, observed, side="left")` or
             `Interval(lower, upper)`. The model takes the log of the times itself.
+            `strata(site)` gives each stratum its own scale.
         data: A pandas, Polars or Arrow table.
         distribution: Of T: "weibull", "exponential", "lognormal" or "loglogistic".
         frequency_weights: The column that counts the subjects whom each row stands for.
@@ -63,14 +63,18 @@ def aft(
     errors = DISTRIBUTIONS[distribution]
     times, log_jacobian = _log_times(cohort)
     _check_estimable(cohort, times)
-    estimate = fit_aft(cohort.x, times, errors, intercept=cohort.design.intercept)
+    estimate = fit_aft(
+        cohort.x, times, errors, intercept=cohort.design.intercept, strata=cohort.strata
+    )
     coefficients = limiting_coefficients(cohort.x, times, estimate)
-    robust = cohort.sampled or cluster is not None or _has_repeated_events(cohort)
+    robust = needs_robust(cohort, clustered=cluster is not None)
     if robust:
         # Copies of a subject are independent of each other, unless a cluster holds them all.
         copies = not cohort.sampled and cluster is None
         scored = replace(times, weights=np.sqrt(times.weights)) if copies else times
-        covariance = robust_covariance(cohort.x, scored, errors, estimate, cohort.clusters)
+        covariance = robust_covariance(
+            cohort.x, scored, errors, estimate, cohort.clusters, cohort.strata
+        )
         estimate = replace(estimate, covariance=covariance)
     shares = times.weights / times.weights.sum()
     return AFTResult(
@@ -117,10 +121,10 @@ def _log_times(cohort: Cohort) -> tuple[LogTimes, float]:
 def _is_logged(cohort: Cohort) -> bool:
     """Whether the formula has already taken the log. It must do so plainly or not at all."""
     times = outcome_terms(cohort.design.formula.outcome).times
-    logs = [len(_LOGARITHM.findall(time.label)) for time in times]
+    logs = [len(LOGARITHM.findall(time.label)) for time in times]
     if not any(logs):
         return False
-    if cohort.outcome.log_base and len({time.function for time in times}) == max(logs) == 1:
+    if cohort.outcome.log_base and max(logs) == 1:
         return True
     raise InputError(
         f"aft takes the log of time itself, so {' and '.join(time.label for time in times)} "
@@ -140,12 +144,6 @@ def _check_estimable(cohort: Cohort, times: LogTimes) -> None:
         raise InputError(
             "Every row is left-censored, so the times cannot be modelled. Check the outcome."
         )
-
-
-def _has_repeated_events(cohort: Cohort) -> bool:
-    if cohort.subjects is None:
-        return False
-    return bool(np.bincount(cohort.subjects, cohort.outcome.event).max() > 1)
 
 
 def _ratio_tests(

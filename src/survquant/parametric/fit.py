@@ -1,16 +1,21 @@
 """Maximum likelihood for accelerated failure time models, on arrays."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from survquant.arrays import Bools, Floats, Ints
+from survquant.curves.groups import rows_by_group
+from survquant.data.columns import Factor
 from survquant.errors import InputError
 from survquant.kernels import location_scale as rows
 from survquant.kernels.tall import cross_products
 from survquant.parametric.distributions import Distribution
 from survquant.parametric.likelihood import (
     CONVERGED,
+    MOST_ITERATIONS,
+    SINGULAR,
+    Estimate,
     Likelihood,
     LogTimes,
     Point,
@@ -18,12 +23,11 @@ from survquant.parametric.likelihood import (
     solve,
     spectrum,
 )
+from survquant.parametric.strata import free_scales
 
-_MOST_ITERATIONS = 100
 _SMALLEST_SCALE = 1e-8
 # A censored row whose probability is this close to 1 no longer holds any coefficient back.
 _ESCAPED = 1e-7
-_SINGULAR = 1e-12
 _MOST_CONSTRAINTS = 2_000
 
 
@@ -37,27 +41,6 @@ class NoMaximumError(InputError):
         )
 
 
-@dataclass(frozen=True)
-class Estimate:
-    """The maximum, or its limit if the likelihood rises for ever along some directions.
-
-    Attributes:
-        parameters: The coefficients, then the log scale. Only combinations that do not move
-            along `flat` have a meaning.
-        covariance: Of `parameters`; zero for a fixed scale.
-        log_likelihood: With densities taken on the scale of log time.
-        flat: One column for each direction of the coefficients that the data leave open.
-        escaped: The censored rows whose probability tends to 1 along those directions.
-    """
-
-    parameters: Floats
-    covariance: Floats
-    log_likelihood: float
-    iterations: int
-    flat: Floats
-    escaped: Bools
-
-
 def moves_along(x: Floats, flat: Floats) -> Bools:
     """Which rows have a linear predictor that changes along any of these directions."""
     if not flat.size:
@@ -65,7 +48,14 @@ def moves_along(x: Floats, flat: Floats) -> Bools:
     return (np.abs(x @ flat) > 1e-6 * (np.abs(x) @ np.abs(flat))).any(axis=1)
 
 
-def fit_aft(x: Floats, times: LogTimes, distribution: Distribution, *, intercept: bool) -> Estimate:
+def fit_aft(
+    x: Floats,
+    times: LogTimes,
+    distribution: Distribution,
+    *,
+    intercept: bool,
+    strata: Factor | None = None,
+) -> Estimate:
     """Fit log time = x'b + scale * error. With `intercept`, the first column of x is all ones."""
     mean_weight = times.weights.mean()
     # Any typical centre keeps the digits; a median ignores outliers and keeps dummies sparse.
@@ -73,11 +63,14 @@ def fit_aft(x: Floats, times: LogTimes, distribution: Distribution, *, intercept
     centre = centre[len(centre) // 2] * intercept
     centre[:1] = 0
     scaled = replace(times, weights=times.weights / mean_weight)
-    found = _maximise(np.subtract(x, centre, order="F"), scaled, distribution)
-    back = np.eye(len(centre) + 1)
-    back[0, :-1] -= centre
-    flat = back[:-1, :-1] @ found.flat
-    flat[np.abs(flat) < 1e-6 * (np.abs(back[:-1, :-1]) @ np.abs(found.flat))] = 0
+    centred, terms = np.subtract(x, centre, order="F"), slice(x.shape[1])
+    found = _maximise(centred, scaled, distribution)
+    if strata is not None:
+        found = free_scales(centred, scaled, distribution, strata, found)
+    back = np.eye(len(found.parameters))
+    back[0, terms] -= centre
+    flat = back[terms, terms] @ found.flat
+    flat[np.abs(flat) < 1e-6 * (np.abs(back[terms, terms]) @ np.abs(found.flat))] = 0
     return replace(
         found,
         parameters=back @ found.parameters,
@@ -96,7 +89,7 @@ def _maximise(x: Floats, times: LogTimes, distribution: Distribution) -> Estimat
     if scale < _SMALLEST_SCALE:
         raise NoMaximumError(exact)
     point = likelihood.at(np.append(np.zeros(len(start)), 1 / scale), np.zeros(len(x)))
-    for iteration in range(1, _MOST_ITERATIONS + 1):
+    for iteration in range(1, MOST_ITERATIONS + 1):
         higher, step = likelihood.climb(point)
         point = higher or point
         if point.parameters[-1] > 1 / _SMALLEST_SCALE:
@@ -107,7 +100,7 @@ def _maximise(x: Floats, times: LogTimes, distribution: Distribution) -> Estimat
         if done:
             break
     values, axes = spectrum(point.information)
-    if not step < CONVERGED or values[0] < _SINGULAR:
+    if not step < CONVERGED or values[0] < SINGULAR:
         raise NoMaximumError("the likelihood has no single peak at a positive, finite scale")
     return _as_estimate(point, (axes / values) @ axes.T, start, iteration)
 
@@ -152,9 +145,9 @@ def _limit(likelihood: Likelihood, point: Point) -> Estimate | None:
         raise NoMaximumError("the terms predict every row's censoring perfectly")
     products = cross_products(x.T, 0, np.where(escaped, 0.0, 1.0), np.empty((0, len(x))))
     values, axes = spectrum(products)
-    if values[0] > _SINGULAR:
+    if values[0] > SINGULAR:
         return None
-    flat, basis = axes[:, values <= _SINGULAR], axes[:, values > _SINGULAR]
+    flat, basis = axes[:, values <= SINGULAR], axes[:, values > SINGULAR]
     if not basis.size:
         raise NoMaximumError("no coefficient is finite")
     size = np.sqrt(np.where(products.diagonal() > 0, products.diagonal(), 1))
@@ -179,7 +172,7 @@ def _limit(likelihood: Likelihood, point: Point) -> Estimate | None:
 
 def limiting_coefficients(x: Floats, times: LogTimes, estimate: Estimate) -> Floats:
     """The coefficients: infinite if every way up the likelihood makes them so, NaN if open."""
-    coefficients = estimate.parameters[:-1].copy()
+    coefficients = estimate.parameters[: x.shape[1]].copy()
     if not estimate.flat.size:
         return coefficients
     from scipy.optimize import linprog
@@ -204,18 +197,26 @@ def limiting_coefficients(x: Floats, times: LogTimes, estimate: Estimate) -> Flo
 
 
 def robust_covariance(
-    x: Floats, times: LogTimes, distribution: Distribution, estimate: Estimate, units: Ints | None
+    x: Floats,
+    times: LogTimes,
+    distribution: Distribution,
+    estimate: Estimate,
+    units: Ints | None,
+    strata: Factor | None,
 ) -> Floats:
     """The sandwich covariance, with the scores weighted as in `times` and summed by unit."""
-    precision = np.exp(-estimate.parameters[-1])
-    likelihood = Likelihood(x, times, x @ estimate.parameters[:-1], distribution)
-    out = likelihood.by_row(np.zeros(len(x)), precision, slice(None))[-1]
+    width = x.shape[1]
+    likelihood = Likelihood(x, times, x @ estimate.parameters[:width], distribution)
+    scores, slopes = np.zeros((len(estimate.parameters), len(x))), np.empty(len(x))
+    parts = [slice(None)] if strata is None else rows_by_group(strata).values()
+    for at, part in enumerate(parts, width):
+        precision = np.exp(-estimate.parameters[at])
+        out = precision * likelihood.by_row(np.zeros(len(x)), precision, part)[-1]
+        slopes[part], scores[at, part] = out[rows.SCORE], -out[rows.PRECISION_SCORE]
+    np.multiply(x.T, slopes, out=scores[:width])
     if len(estimate.escaped):
-        out[:, estimate.escaped] = 0
-    scores = np.empty((x.shape[1] + 1, len(x)))
-    np.multiply(x.T, out[rows.SCORE], out=scores[:-1])
-    scores[-1] = -out[rows.PRECISION_SCORE]
+        scores[:, estimate.escaped] = 0
     if units is not None:
         scores = np.array([np.bincount(units, score) for score in scores])
-    influence = (precision * estimate.covariance) @ scores
+    influence = estimate.covariance @ scores
     return influence @ influence.T

@@ -4,15 +4,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from survquant.arrays import Bools, Floats
+from survquant.arrays import Bools, Floats, Ints
 from survquant.inference.parallel import parallel_map
 from survquant.kernels import location_scale as rows
 from survquant.kernels.tall import combine, cross_products
 from survquant.parametric.distributions import Distribution
 
 CONVERGED = 1e-7
+SINGULAR = 1e-12
+MOST_ITERATIONS = 100
+MOST_HALVINGS = 40
 _TASK_ROWS = 1 << 16
-_MOST_HALVINGS = 40
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class LogTimes:
     entry: Floats
     weights: Floats
 
-    def __getitem__(self, kept: Bools | slice) -> "LogTimes":
+    def __getitem__(self, kept: Bools | Ints | slice) -> "LogTimes":
         entry = self.entry[kept] if len(self.entry) else self.entry
         return LogTimes(self.lower[kept], self.upper[kept], entry, self.weights[kept])
 
@@ -41,6 +43,27 @@ class LogTimes:
         return np.where(
             middle == np.inf, self.lower, np.where(middle == -np.inf, self.upper, middle)
         )
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The maximum, or its limit if the likelihood rises for ever along some directions.
+
+    Attributes:
+        parameters: The coefficients, then each stratum's log scale. Only combinations that do
+            not move along `flat` have a meaning.
+        covariance: Of `parameters`; zero for a fixed scale.
+        log_likelihood: With densities taken on the scale of log time.
+        flat: One column for each direction of the coefficients that the data leave open.
+        escaped: The censored rows whose probability tends to 1 along those directions.
+    """
+
+    parameters: Floats
+    covariance: Floats
+    log_likelihood: float
+    iterations: int
+    flat: Floats
+    escaped: Bools
 
 
 @dataclass(frozen=True)
@@ -68,7 +91,9 @@ class Likelihood:
     def unknowns(self) -> int:
         return self.x.shape[1] + self.distribution.free_scale
 
-    def by_row(self, eta: Floats, precision: float, span: slice) -> tuple[float, float, Floats]:
+    def by_row(
+        self, eta: Floats, precision: float, span: Ints | slice
+    ) -> tuple[float, float, Floats]:
         """The kernel's two sums and its outputs for a span of rows."""
         times, eta = self.times[span], eta[span]
         out = np.empty((rows.OUTPUTS, len(eta)))
@@ -79,20 +104,27 @@ class Likelihood:
         """Evaluate the likelihood. `eta` is x times all parameters but the last."""
         misfit = np.empty(len(eta))
 
+        @np.errstate(over="ignore", invalid="ignore")  # a step too far is halved
         def sums(start: int) -> tuple[float, Floats, Floats]:
             span = slice(start, start + _TASK_ROWS)
             value, curvature, out = self.by_row(eta, parameters[-1], span)
             misfit[span] = out[rows.MISFIT]
-            with np.errstate(over="ignore", invalid="ignore"):  # a step too far is halved
-                return value, *_derivatives(self.x, start, out, curvature)
+            return value, *_derivatives(self.x, start, out, curvature)
 
-        values, scores, parts = zip(
-            *parallel_map(sums, range(0, len(eta), _TASK_ROWS)), strict=True
-        )
+        if len(eta) <= _TASK_ROWS:
+            value, score, information = sums(0)
+        else:
+            first, *others = parallel_map(sums, range(0, len(eta), _TASK_ROWS))
+            value, score, information = first
+            with np.errstate(over="ignore", invalid="ignore"):
+                for part in others:
+                    value, score, information = (
+                        value + part[0],
+                        score + part[1],
+                        information + part[2],
+                    )
         free = slice(self.unknowns)
-        with np.errstate(over="ignore", invalid="ignore"):
-            score, information = sum(scores[1:], scores[0]), sum(parts[1:], parts[0])
-        return Point(parameters, eta, sum(values), score[free], information[free, free], misfit)
+        return Point(parameters, eta, value, score[free], information[free, free], misfit)
 
     def climb(self, point: Point) -> tuple[Point | None, float]:
         """The next point, or None if no step gains, and the relative size of the full step."""
@@ -106,7 +138,7 @@ class Likelihood:
             # So small a step leaves the likelihood and its curvature as they are.
             return replace(point, parameters=point.parameters + step), size
         floor = point.log_likelihood - 1e-12 * (len(shift) + abs(point.log_likelihood))
-        for halvings in range(_MOST_HALVINGS):
+        for halvings in range(MOST_HALVINGS):
             share = 0.5**halvings
             if point.parameters[-1] + share * step[-1] > 0:
                 trial = self.at(point.parameters + share * step, point.eta + share * shift)

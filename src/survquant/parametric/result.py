@@ -1,5 +1,6 @@
 """A fitted accelerated failure time model: its table, tests and predictions."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,7 +22,8 @@ from survquant.inference.wald import (
     wald_test,
 )
 from survquant.parametric.distributions import DISTRIBUTIONS
-from survquant.parametric.fit import Estimate, moves_along
+from survquant.parametric.fit import moves_along
+from survquant.parametric.likelihood import Estimate
 
 LOG_SCALE = "log(scale)"
 _ROW_NOTES = ["", "a covariate is missing", "depends on a coefficient that is not finite"]
@@ -29,13 +31,20 @@ _ROW_NOTES = ["", "a covariate is missing", "depends on a coefficient that is no
 
 @dataclass(frozen=True)
 class _Locations:
-    """x'b for new rows, with its variance and its covariance with the log scale, as columns."""
+    """x'b for new rows, their scales, and the covariance of x'b and the log scale, as columns."""
 
     index: pd.Index
     value: Floats
+    scale: Floats
     variance: Floats
     covariance: Floats
+    scale_variance: Floats
     faults: np.ndarray
+
+    def std_error(self, shift: Floats) -> Floats:
+        """Of x'b + shift, where the shift is a multiple of the scale."""
+        variance = self.variance + shift * (2 * self.covariance + shift * self.scale_variance)
+        return np.sqrt(np.maximum(variance, 0))
 
     def table(self, name: str, points: Floats, columns: dict[str, Floats]) -> pd.DataFrame:
         """One line for each row and point."""
@@ -73,14 +82,20 @@ class AFTResult(Result):
         return f"{DISTRIBUTIONS[self.distribution].title} accelerated failure time model"
 
     @property
-    def scale(self) -> float:
-        """The scale of log time. A Weibull distribution's shape is its reciprocal."""
-        return float(np.exp(self.estimate.parameters[-1]))
+    def scale(self) -> float | dict[Hashable, float]:
+        """The scale of log time, by stratum if there are any. A Weibull shape is its reciprocal."""
+        scales = np.exp(self._log_scales).tolist()
+        strata = self.design.strata
+        return dict(zip(strata, scales, strict=True)) if strata else scales[0]
+
+    @property
+    def _log_scales(self) -> Floats:
+        return self.estimate.parameters[len(self.coefficients) :]
 
     @property
     def covariance(self) -> Floats:
         """Of the rows of the table, with NaN for coefficients that are not finite."""
-        known = np.append(np.isfinite(self.coefficients), True)
+        known = np.isfinite(np.append(self.coefficients, self._log_scales))
         size = len(self._terms)
         return np.where(np.outer(known, known), self.estimate.covariance, np.nan)[:size, :size]
 
@@ -91,7 +106,8 @@ class AFTResult(Result):
 
     @property
     def _terms(self) -> list[str]:
-        return [*self.design.names, *[LOG_SCALE] * DISTRIBUTIONS[self.distribution].free_scale]
+        scales = [f"{LOG_SCALE}[{label}]" for label in self.design.strata] or [LOG_SCALE]
+        return [*self.design.names, *scales * DISTRIBUTIONS[self.distribution].free_scale]
 
     def table(self, *, level: float = 0.95) -> pd.DataFrame:
         """The intercept, the terms and any log scale, with each term's time ratio.
@@ -100,7 +116,7 @@ class AFTResult(Result):
             level: The confidence level.
         """
         terms = self._terms
-        estimates = np.append(self.coefficients, self.estimate.parameters[-1])[: len(terms)]
+        estimates = np.append(self.coefficients, self._log_scales)[: len(terms)]
         columns = wald_columns(estimates, np.sqrt(self.covariance.diagonal()), level)
         for at, test in self.ratio_tests.items():
             columns["p_value"][at] = test.p_value
@@ -124,8 +140,9 @@ class AFTResult(Result):
         return table.assign(**shown)
 
     def notes(self) -> list[str]:
+        scales = " and ".join(map(format_number, np.exp(self._log_scales)))
         notes = [
-            f"Scale {format_number(self.scale)}, log-likelihood {self.log_likelihood:,.2f}, AIC "
+            f"Scale {scales}, log-likelihood {self.log_likelihood:,.2f}, AIC "
             f"{self.aic:,.2f}. Converged in {self.estimate.iterations} iterations.",
             "A time ratio above 1 means longer times. Intervals are 95%"
             + (", from the robust variance." if self.robust else "."),
@@ -159,13 +176,13 @@ class AFTResult(Result):
         """Percentiles of time, by row and then tau, with intervals formed on the log scale.
 
         Args:
-            new: Rows of covariates. By default, one row at the means of the design's columns.
+            new: Rows of covariates. By default, the means of the design's columns, in each stratum.
             taus: The shares of subjects who have had the event.
             level: The confidence level.
         """
         shares, locations = read_taus(taus), self._locate(new)
-        shift = self.scale * DISTRIBUTIONS[self.distribution].quantile(shares)
-        log_time, error = locations.value + shift, self._log_time_error(locations, shift)
+        shift = locations.scale * DISTRIBUTIONS[self.distribution].quantile(shares)
+        log_time, error = locations.value + shift, locations.std_error(shift)
         reach = critical_value(level) * error
         with np.errstate(over="ignore"):
             time = np.exp(log_time)
@@ -187,31 +204,36 @@ class AFTResult(Result):
         if points.min() < 0:
             raise InputError(f"times cannot be negative, as {points.min():g} is.")
         shift = np.log(np.where(points > 0, points, 1)) - locations.value
-        z = np.where(points > 0, shift / self.scale, shift - np.inf)
-        error = self._log_time_error(locations, shift) / self.scale
+        z = np.where(points > 0, shift / locations.scale, shift - np.inf)
+        error = locations.std_error(shift) / locations.scale
         reach, errors = critical_value(level) * error, DISTRIBUTIONS[self.distribution]
         columns = {"estimate": errors.survival(z), "std_error": errors.density(z) * error}
         columns |= {"lower": errors.survival(z + reach), "upper": errors.survival(z - reach)}
         return locations.table("time", points, columns)
 
-    def _log_time_error(self, locations: _Locations, shift: Floats) -> Floats:
-        """The standard error of x'b + shift, where the shift is a multiple of the scale."""
-        of_scale = self.estimate.covariance[-1, -1]
-        variance = locations.variance + shift * (2 * locations.covariance + shift * of_scale)
-        return np.sqrt(np.maximum(variance, 0))
-
     def _locate(self, new: Frame | None) -> _Locations:
+        width, covariance = len(self.coefficients), self.estimate.covariance
         if new is None:
-            index, x, offset = pd.Index(["mean"]), self.means[None], np.array(self.mean_offset)
+            index = pd.Index(self.design.strata or ["mean"])
+            x, offset = np.tile(self.means, (len(index), 1)), np.array(self.mean_offset)
+            strata = np.arange(len(index))
         else:
             frame = as_frame(new)
             rows = self.design.encode(frame)
             index, x = frame.index.to_flat_index(), rows.x
             offset = np.zeros(()) if rows.offset is None else rows.offset
-        value = x @ self.estimate.parameters[:-1] + offset
-        faults = np.where(np.isnan(value), 1, 2 * moves_along(x, self.estimate.flat))
-        value[faults > 0] = np.nan
-        products = x @ self.estimate.covariance[:-1]
-        products[faults > 0] = np.nan
-        variance = np.einsum("ij,ij->i", products[:, :-1], x)
-        return _Locations(index, value[:, None], variance[:, None], products[:, -1:], faults)
+            strata = np.zeros(len(x), np.int64) if rows.strata is None else rows.strata.codes
+        value = x @ self.estimate.parameters[:width] + offset
+        incomplete = np.isnan(value) | (strata < 0)
+        faults = np.where(incomplete, 1, 2 * moves_along(x, self.estimate.flat))
+        products, places = x @ covariance[:width], width + strata[:, None]
+        value[faults > 0] = products[faults > 0] = np.nan
+        return _Locations(
+            index=index,
+            value=value[:, None],
+            scale=np.exp(self.estimate.parameters[places]),
+            variance=np.einsum("ij,ij->i", products[:, :width], x)[:, None],
+            covariance=np.take_along_axis(products, places, axis=1),
+            scale_variance=covariance.diagonal()[places],
+            faults=faults,
+        )
