@@ -242,3 +242,19 @@ def test_choosing_among_many_noise_features_does_not_flatter_the_error():
     )
     fit = forest("Surv(time, event) ~ 1", data, features=data.columns[-2000:], trees=200)
     assert fit.out_of_bag_error()["explained"].max() < 0.02
+
+
+def test_a_large_cohort_stores_few_rows_in_each_tree_and_still_predicts():
+    random = np.random.default_rng(0)
+    x = random.random((30_000, 1))
+    time = np.exp(x[:, 0] + 0.3 * random.standard_normal(len(x)))
+    forest = grow_forest(x, time, np.ones(len(x), bool), trees=20)
+    assert len(forest.trees.members) < 20 * 4_200
+    medians = forest.percentiles(np.array([[0.2], [0.8]]), 0.5)
+    np.testing.assert_allclose(np.log(medians), [[0.2], [0.8]], atol=0.08)
+
+
+def test_trees_that_would_not_fit_in_memory_are_refused():
+    x = np.arange(4_000.0)[:, None]
+    with pytest.raises(sq.InputError, match="raise leaf_size"):
+        grow_forest(x, x[:, 0], np.ones(len(x), bool), trees=20_000, leaf_size=1)

@@ -34,6 +34,8 @@ def is_names(features: Any) -> bool:
 
 
 def from_columns(frame: pd.DataFrame, names: Sequence[str]) -> Features:
+    if not len(names):
+        return Features((), np.empty((0, len(frame))), np.arange(len(frame)))
     _check_names(names, len(frame))
     for name in pd.Index(names).difference(frame.columns.drop_duplicates(keep=False))[:1]:
         series(frame, name)  # raises the error that names a missing or repeated column

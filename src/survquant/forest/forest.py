@@ -14,6 +14,7 @@ from survquant.data.cohort import Cohort, Needs, read_cohort
 from survquant.data.columns import Frame, as_frame, refuse_rows
 from survquant.errors import InputError, listing
 from survquant.forest.features import Features, from_columns, from_matrix, is_names
+from survquant.forest.ranks import Ranked
 from survquant.forest.result import ForestResult
 from survquant.forest.trees import DEFAULT_TREES, Forest, grow_forest
 from survquant.quantile.loss import CheckLoss
@@ -78,9 +79,10 @@ def quantile_forest(
     )
     _refuse_reuse(cohort, extra)
     copies = _copies(cohort)
-    x = np.concatenate([cohort.x.T[:, copies], extra.values[:, cohort.rows[copies]]]).T
+    ranked, imputed = _rank(cohort, extra, copies)
+    cohort = replace(cohort, x=np.empty((0, 0)))  # the ranks stand for it, in an eighth of the room
     forest = grow_forest(
-        x,
+        ranked,
         cohort.outcome.time[copies],
         cohort.outcome.event[copies],
         weights=cohort.weights if cohort.sampled else None,
@@ -88,7 +90,7 @@ def quantile_forest(
         trees=trees,
         leaf_size=leaf_size,
         candidates=candidates,
-        always=cohort.x.shape[1] if extra.names else 0,
+        always=len(cohort.design.names) if extra.names else 0,
         seed=seed,
     )
     loss = CheckLoss.of(forest.data.time, forest.data.event, forest.data.weights, horizon)
@@ -109,7 +111,7 @@ def quantile_forest(
         design=cohort.design,
         index=cohort.index,
         matrix_id=id if is_matrix else None,
-        input_notes=(*extra.notes, *_imputation_note(x)),
+        input_notes=(*extra.notes, *imputed),
     )
 
 
@@ -138,9 +140,14 @@ def _copies(cohort: Cohort) -> Ints:
     return np.repeat(rows, cohort.weights.astype(np.int64))
 
 
-def _imputation_note(x: Floats) -> list[str]:
+def _rank(cohort: Cohort, extra: Features, copies: Ints) -> tuple[Ranked, list[str]]:
+    """The formula's columns and then the features, with a note on any that are missing."""
+    x = cohort.x if len(copies) == len(cohort.x) else cohort.x[copies]
+    if extra.names:
+        x = np.concatenate([x.T, extra.values[:, cohort.rows[copies]]]).T
     gaps = np.count_nonzero(np.isnan(x))
-    return [f"Missing values of features, read as the feature's median: {gaps:,}."] if gaps else []
+    note = f"Missing values of features, read as the feature's median: {gaps:,}."
+    return Ranked.of(x), [note] if gaps else []
 
 
 def _errors(forest: Forest, loss: CheckLoss, taus: Floats) -> pd.DataFrame:

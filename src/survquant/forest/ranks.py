@@ -1,5 +1,7 @@
 """Covariates as one-byte ranks, which is all that a tree needs of them."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from survquant.arrays import Floats
@@ -11,12 +13,25 @@ _EDGES = 127
 _VALUES_PER_TASK = 1 << 18
 
 
+@dataclass(frozen=True, eq=False)
+class Ranked:
+    """A line of ranks for each covariate, and the percentiles that turn its values into them."""
+
+    ranks: Ranks
+    edges: Floats
+
+    @classmethod
+    def of(cls, x: Floats) -> "Ranked":
+        edges = _find_edges(x)
+        return cls(encode(x, edges), edges)
+
+
 def _column_spans(x: Floats | Ranks) -> list[slice]:
     step = max(_VALUES_PER_TASK // max(len(x), 1), 1)
     return [slice(start, start + step) for start in range(0, x.shape[1], step)]
 
 
-def find_edges(x: Floats) -> Floats:
+def _find_edges(x: Floats) -> Floats:
     """For each column, evenly spaced order statistics of its known values."""
 
     def of(span: slice) -> Floats:

@@ -10,7 +10,7 @@ from survquant.arrays import Bools, Floats, Ints
 from survquant.curves.events import PERCENTILE_TOLERANCE
 from survquant.data.arguments import read_count
 from survquant.errors import InputError
-from survquant.forest.ranks import encode, find_edges, rank_spreads
+from survquant.forest.ranks import Ranked, encode, rank_spreads
 from survquant.inference.parallel import parallel_map, with_progress
 from survquant.kernels.forest.grow import (
     CHILD,
@@ -20,6 +20,7 @@ from survquant.kernels.forest.grow import (
     Ranks,
     Search,
     Training,
+    count_members,
     grow_tree,
 )
 from survquant.kernels.forest.read import Scoring, Trees, add_importance, find_leaves, forest_curves
@@ -28,8 +29,10 @@ from survquant.quantile.loss import CheckLoss
 DEFAULT_TREES = 500
 MAX_TREES = 20_000
 # Beyond this many rows in a tree, more trees serve better than deeper ones.
-_MOST_SAMPLED = 25_000
-_MOST_MEMBERS = 250_000_000
+_MOST_CHOOSING = 25_000
+# The leaves' rows are what a forest stores, and its trees pool them, so each needs few.
+_MOST_FILLING = 4_000
+_MOST_LEAVES = 25_000_000
 _TREES_PER_TASK = 20
 _ROWS_PER_TASK = 128
 _IMPORTANCE_TRIES = 2_000
@@ -105,7 +108,7 @@ class Forest:
 
 
 def grow_forest(
-    x: Floats,
+    x: Floats | Ranked,
     time: Floats,
     event: Bools,
     *,
@@ -133,27 +136,50 @@ def grow_forest(
     """
     trees, seed = read_count("trees", trees, 1, MAX_TREES), read_count("seed", seed, 0, 2**63 - 1)
     time, event = np.asarray(time, np.float64), np.asarray(event, bool)
-    _check_outcome(len(x), time, event)
-    edges = find_edges(x)
-    data, places = _sort(encode(x, edges), time, event, weights, clusters)
-    if trees * data.share * len(x) > _MOST_MEMBERS:
-        raise InputError(f"{trees:,} trees on {len(x):,} rows would need over 1 GB. Grow fewer.")
+    ranked = x if isinstance(x, Ranked) else Ranked.of(x)
+    _check_outcome(ranked.ranks.shape[1], time, event)
+    data, places = _sort(ranked.ranks, time, event, weights, clusters)
     search = _plan_search(data, leaf_size, candidates, always)
-    seeds, batches = _seeds(seed, trees), _batches(trees)
+    if trees * data.shares[0] * len(time) / search.leaf_size > _MOST_LEAVES:
+        raise InputError(
+            f"{trees:,} such trees could need over 1 GB. Grow fewer, or raise leaf_size."
+        )
+    grown = _grow(data, search, _seeds(seed, trees))
+    return Forest(grown, data, ranked.edges, places, search.leaf_size)
 
-    def grow(batch: range) -> list[tuple[Positions, Positions]]:
-        return [grow_tree(data, search, seeds[tree]) for tree in batch]
+
+def _grow(data: Training, search: Search, seeds: Ints) -> Trees:
+    """Trees laid end to end. Each writes its leaves' rows straight into their final place."""
+    starts = np.append(0, np.cumsum(count_members(data, seeds)))
+    members, batches = np.empty(starts[-1], np.int32), _batches(len(seeds))
+
+    def grow(batch: range) -> list[Positions]:
+        return [
+            grow_tree(data, search, seeds[tree], members[starts[tree] : starts[tree + 1]])
+            for tree in batch
+        ]
 
     grown = with_progress(parallel_map(grow, batches), "Growing trees", len(batches))
-    joined = _join([tree for batch in grown for tree in batch], seeds)
-    return Forest(joined, data, edges, places, search.leaf_size)
+    trees = [tree for batch in grown for tree in batch]
+    roots = np.cumsum([0, *map(len, trees)])
+    nodes = np.concatenate(trees)
+    trees.clear()
+    _move_pointers(nodes, roots, starts)
+    return Trees(nodes, members, roots, seeds)
+
+
+def _move_pointers(nodes: Positions, roots: Ints, starts: Ints) -> None:
+    """Make each tree's pointers count from the start of the forest."""
+    sizes = np.diff(roots)
+    nodes[:, CHILD] += roots[:-1].astype(np.int32).repeat(sizes) * (nodes[:, CHILD] > 0)
+    nodes[:, START : STOP + 1] += starts[:-1].astype(np.int32).repeat(sizes)[:, None]
 
 
 def _plan_search(
     data: Training, leaf_size: int | None, candidates: int | None, always: int
 ) -> Search:
     if leaf_size is None:
-        leaf_size = round(2.5 * (data.share * len(data.time)) ** (1 / 3))
+        leaf_size = round(2.5 * (data.shares[0] * len(data.time)) ** (1 / 3))
     others = len(data.ranks) - always
     if candidates is None:
         candidates = math.ceil(20 + math.sqrt(others))
@@ -173,11 +199,10 @@ def _sort(
     mixed = np.einsum("i,ij->j", _seeds(0, len(ranks)), ranks)
     order = np.lexsort((*([] if clusters is None else [clusters]), weights, mixed, ~event, time))
     units = np.arange(len(time)) if clusters is None else clusters[order]
-    share = min(0.5, _MOST_SAMPLED / len(time))
+    shares = min(0.5, _MOST_CHOOSING / len(time)), min(0.5, _MOST_FILLING / len(time))
     ranks = np.take(ranks, order, axis=1)
-    return Training(ranks, time[order], event[order], weights[order], units, share), np.argsort(
-        order
-    )
+    data = Training(ranks, time[order], event[order], weights[order], units, shares)
+    return data, np.argsort(order)
 
 
 def _batches(trees: int) -> list[range]:
@@ -200,14 +225,3 @@ def _seeds(seed: int, count: int) -> Ints:
 def _levels(taus: Floats) -> Floats:
     """How low survival must be for each percentile to have been reached."""
     return 1 - taus * (1 - PERCENTILE_TOLERANCE)
-
-
-def _join(trees: list[tuple[Positions, Positions]], seeds: Ints) -> Trees:
-    """Lay the trees end to end, moving each one's pointers along."""
-    parts = list(zip(*trees, strict=True))
-    nodes, members = map(np.concatenate, parts)
-    sizes, counts = (np.array([len(part) for part in side]) for side in parts)
-    roots = np.cumsum(sizes) - sizes
-    nodes[:, CHILD] += np.repeat(roots, sizes) * (nodes[:, CHILD] > 0)
-    nodes[:, START : STOP + 1] += np.repeat(np.cumsum(counts) - counts, sizes)[:, None]
-    return Trees(nodes, members, np.append(roots, len(nodes)), seeds)

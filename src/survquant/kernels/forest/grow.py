@@ -15,6 +15,7 @@ from survquant.kernels.jit import inline_kernel, kernel, vector_kernel
 
 Ranks = NDArray[np.uint8]
 Positions = NDArray[np.int32]
+Shares = tuple[float, float]
 
 # A node's fields. A leaf has no CHILD; the right child follows the left; its rows are a span.
 COLUMN, THRESHOLD, CHILD, START, STOP = range(5)
@@ -29,14 +30,14 @@ _SHAPE_WEIGHT = 0.5
 
 
 class Training(NamedTuple):
-    """The sorted rows. `share` of the units choose a tree's splits, and as many fill its leaves."""
+    """The sorted rows, and the `shares` of units that choose a tree's splits and fill it."""
 
     ranks: Ranks
     time: Floats
     event: Bools
     weights: Floats
     units: Ints
-    share: float
+    shares: Shares
 
 
 class Search(NamedTuple):
@@ -75,21 +76,21 @@ def rank_codes(values: Floats, edges: Floats, out: Ranks) -> None:
 
 
 @inline_kernel
-def role(seed: int, unit: int, share: float) -> int:
+def role(seed: int, unit: int, shares: Shares) -> int:
     """What a tree uses a unit for. A hash decides, so that nothing needs storing."""
     bits = np.uint64(seed) + np.uint64(unit) * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     place = _whole(bits >> np.uint64(11)) / 2.0**53
-    return SPLITS * (place < share) + FILLS * (place >= 1 - share)
+    return SPLITS * (place < shares[0]) + FILLS * (place >= 1 - shares[1])
 
 
 @kernel
-def _rows_in_role(wanted: int, seed: int, units: Ints, share: float) -> Positions:
+def _rows_in_role(wanted: int, seed: int, units: Ints, shares: Shares) -> Positions:
     rows, count = np.empty(len(units), np.int32), 0
     for row in range(len(units)):
         rows[count] = row
-        count += role(seed, units[row], share) == wanted
+        count += role(seed, units[row], shares) == wanted
     return rows[:count].copy()
 
 
@@ -212,12 +213,23 @@ def _favour(data: Training, rows: Positions, search: Search, columns: Ints) -> N
 
 
 @kernel
-def grow_tree(data: Training, search: Search, seed: int) -> tuple[Positions, Positions]:
-    """A tree's nodes, and the rows that fill its leaves."""
+def count_members(data: Training, seeds: Ints) -> Ints:
+    """How many rows fill the leaves of each tree."""
+    counts = np.zeros(len(seeds), np.int64)
+    for tree, seed in enumerate(seeds):
+        for unit in data.units:
+            counts[tree] += role(seed, unit, data.shares) == FILLS
+    return counts
+
+
+@kernel
+def grow_tree(data: Training, search: Search, seed: int, members: Positions) -> Positions:
+    """A tree's nodes. The rows that fill its leaves go into `members`, leaf by leaf."""
     ranks, leaf_size, always = data.ranks, search.leaf_size, search.always + search.favoured
     state, columns = np.full(1, seed), np.arange(len(ranks))
-    choosers = _rows_in_role(_whole(SPLITS), seed, data.units, data.share)
-    members = _rows_in_role(_whole(FILLS), seed, data.units, data.share)
+    choosers = _rows_in_role(_whole(SPLITS), seed, data.units, data.shares)
+    for at, row in enumerate(_rows_in_role(_whole(FILLS), seed, data.units, data.shares)):
+        members[at] = row
     _favour(data, choosers, search, columns)
     size = len(choosers)
     nodes = np.zeros((2 * (size // leaf_size) + 1, FIELDS), np.int32)
@@ -253,4 +265,4 @@ def grow_tree(data: Training, search: Search, seed: int) -> tuple[Positions, Pos
             nodes[node, COLUMN], nodes[node, THRESHOLD] = column, threshold
             nodes[node, CHILD] = child
             child += 2
-    return nodes[:child].copy(), members
+    return nodes[:child].copy()

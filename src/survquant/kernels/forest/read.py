@@ -149,7 +149,7 @@ def forest_curves(
     neighbour, and does not use the trees whose splits it chose.
     """
     nodes, members, seeds = trees.nodes, trees.members, trees.seeds
-    _, time, event, weights, units, share = data
+    _, time, event, weights, units, shares = data
     out = np.empty((len(leaves), len(levels) + len(times) + 1))
     # In a large cohort, a bit for each row finds the few neighbours without a pass over all.
     words = len(time) // 64 + 1 if len(time) > _SCANNED_PER_TREE * len(seeds) else 0
@@ -158,7 +158,7 @@ def forest_curves(
     for line in range(len(leaves)):
         unit = own[line]
         for tree, leaf in enumerate(leaves[line]):
-            if unit < 0 or role(seeds[tree], unit, share) != SPLITS:
+            if unit < 0 or role(seeds[tree], unit, shares) != SPLITS:
                 _weigh(members[nodes[leaf, START] : nodes[leaf, STOP]], mass, marks)
         count = 0
         for row in rows[: _neighbours(mass, marks, rows)]:
@@ -206,7 +206,7 @@ def _tree_importance(
     last_try = np.full(len(rises), -1)
     for attempt in range(tries):
         row, donor = draw(state, len(capped)), draw(state, len(capped))
-        if shares[row] == 0 or role(seed, data.units[row], data.share) == FILLS:
+        if shares[row] == 0 or role(seed, data.units[row], data.shares) == FILLS:
             continue
         total += shares[row]
         leaf = node = root
