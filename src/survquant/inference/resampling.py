@@ -60,6 +60,10 @@ def read_replicates(replicates: object) -> int:
     return count
 
 
+def read_seed(seed: object) -> int:
+    return read_count("seed", seed, 0, 2**63 - 1)
+
+
 def bootstrap(
     refit: Callable[[Floats], Floats], multipliers: Multipliers, replicates: int, seed: int
 ) -> Floats:
@@ -68,7 +72,7 @@ def bootstrap(
     `refit` takes one row of case weights for each replicate of a batch, and returns one entry
     for each. Every batch has its own random stream, so threads do not change the answer.
     """
-    seed = read_count("seed", seed, 0, 2**63 - 1)
+    seed = read_seed(seed)
     size = min(max(_ROWS_PER_BATCH // len(multipliers.weights), 1), 50)
 
     def run(start: int) -> Floats:

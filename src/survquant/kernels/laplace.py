@@ -23,10 +23,10 @@ from survquant.kernels.simplex import (
     STALLED,
     UNBOUNDED,
     Simplex,
-    _rebuild_band,
     dot,
     optimise,
     place_plane,
+    rebuild_band,
 )
 
 _KNOT_RATIO = 1.37
@@ -283,7 +283,7 @@ def _lay_out(
                 at += 1
             before, here, after = here, after, after * _KNOT_RATIO
     place_plane(simplex, beta, model.state[0].firmness)
-    _rebuild_band(simplex, simplex.state[0].wanted)
+    rebuild_band(simplex, simplex.state[0].wanted)
 
 
 @step_kernel

@@ -15,11 +15,11 @@ from survquant.kernels.simplex import (
     OPTIMAL,
     RESIDUAL_TOLERANCE,
     Simplex,
-    _rebuild_band,
     add_row,
     dot,
     optimise,
     place_plane,
+    rebuild_band,
 )
 
 _MOST_PROGRAMS = 1_000
@@ -53,7 +53,7 @@ def _start(simplex: Simplex, weights: Floats, tau: float, plane: Floats, force: 
     for k in range(len(plane)):
         simplex.pull[k] = dot(force, rows.x[k])
     place_plane(simplex, plane, total)
-    _rebuild_band(simplex, simplex.state[0].wanted)
+    rebuild_band(simplex, simplex.state[0].wanted)
 
 
 @step_kernel

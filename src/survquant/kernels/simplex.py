@@ -147,7 +147,7 @@ def start_below(simplex: Simplex, floor: Floats, weights: Floats) -> None:
     for k in range(len(floor)):
         simplex.pull[k] = dot(weights, simplex.rows.x[k])
     place_plane(simplex, floor, total)
-    _rebuild_band(simplex, simplex.state[0].wanted)
+    rebuild_band(simplex, simplex.state[0].wanted)
 
 
 @step_kernel
@@ -216,7 +216,7 @@ def _follow_edge(simplex: Simplex, slope: float) -> int:
         # The band is the right size when pivots in it cost as much as rebuilding it.
         too_narrow = state.work < _REBUILD_COST * len(simplex.side)
         state.wanted = max(state.wanted * (1.15 if too_narrow else 0.9), _LEAST_BAND)
-        _rebuild_band(simplex, state.wanted * widening)
+        rebuild_band(simplex, state.wanted * widening)
         widening *= 4  # a long edge would otherwise take many rebuilds, or never end
 
 
@@ -323,7 +323,7 @@ def _refresh(simplex: Simplex) -> None:
             add_multiple(vector, error[k], basis.edges[k])
     _set_tolerance(simplex)
     if band.state[0].size > 3 * simplex.state[0].wanted:
-        _rebuild_band(simplex, simplex.state[0].wanted)
+        rebuild_band(simplex, simplex.state[0].wanted)
     else:
         measure_residuals(band, simplex.beta)
 
@@ -335,7 +335,7 @@ def _set_tolerance(simplex: Simplex) -> None:
 
 
 @step_kernel
-def _rebuild_band(simplex: Simplex, wanted: float) -> None:
+def rebuild_band(simplex: Simplex, wanted: float) -> None:
     band, basis = simplex.band, simplex.basis
     _set_tolerance(simplex)
     simplex.state[0].work = 0.0

@@ -1,6 +1,6 @@
 """The coefficient plot: one panel for each term, with its effect against tau."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -13,6 +13,12 @@ from survquant.plots.style import COLOURS, FONT_SIZE, GUIDE, line_style, literal
 MAX_PANELS = 60
 
 
+def with_band(tabulate: Callable[..., pd.DataFrame], level: float) -> pd.DataFrame:
+    """A fit's table, with its simultaneous limits as `band_lower` and `band_upper`."""
+    band = tabulate(level=level, simultaneous=True)
+    return tabulate(level=level).assign(band_lower=band["lower"], band_upper=band["upper"])
+
+
 def plot_coefficients(
     table: pd.DataFrame,
     terms: Sequence[str],
@@ -20,7 +26,7 @@ def plot_coefficients(
     response: str,
     level: float,
 ) -> Figure:
-    """Draw a table with `band_lower` and `band_upper`, and overlays with a column for each term."""
+    """Draw a table from `with_band`, and overlays with a column for each term."""
     if not 0 < len(terms) <= MAX_PANELS:
         raise InputError(f"Choose from 1 to {MAX_PANELS} coefficients to draw, with terms=.")
     figure, grid = panels(len(terms), height=2.8 if len(terms) < 4 else 2.3)
@@ -34,7 +40,7 @@ def plot_coefficients(
         axes.set_xlabel("Percentile")
     for axes in grid:
         if (place := axes.get_subplotspec()) and place.is_first_col():
-            axes.set_ylabel(f"Effect on {literal(response, 24)}")
+            axes.set_ylabel(f"Difference in {literal(response, 24)}")
     entries = {
         label: handle
         for axes in grid

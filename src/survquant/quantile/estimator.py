@@ -7,6 +7,8 @@ import pandas as pd
 
 from survquant.arrays import Floats
 from survquant.data.cohort import Cohort
+from survquant.errors import InputError
+from survquant.inference.resampling import read_replicates, read_seed
 from survquant.kernels.exact_process import TAU_TOLERANCE
 from survquant.quantile.coefficients import Coefficients
 
@@ -18,6 +20,10 @@ class Resampling:
     replicates: int
     seed: int
     kind: str
+
+    @classmethod
+    def read(cls, replicates: object, seed: object, kind: str) -> "Resampling":
+        return cls(read_replicates(replicates), read_seed(seed), kind)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +56,13 @@ class Estimator(Protocol):
 
     def reach(self) -> tuple[float, float]:
         """The least and greatest tau at which every coefficient is identified."""
+
+
+def require_events(cohort: Cohort) -> None:
+    if not cohort.sample.events:
+        raise InputError(
+            f"No row is an event ({cohort.sample.event_label}), so no percentile is reached."
+        )
 
 
 def mirror(cohort: Cohort) -> Cohort:

@@ -19,13 +19,11 @@ from survquant.inference.result import Result
 from survquant.kernels.blas import single_blas_thread
 from survquant.quantile.estimator import Solution
 from survquant.quantile.leverage import Leverage
-from survquant.quantile.model import QuantileModel
+from survquant.quantile.model import QuantileModel, plotted_taus
 from survquant.quantile.prediction import predict_percentiles
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-_PLOTTED_TAUS = 12
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -226,15 +224,12 @@ class QuantileFit(Result):
             compare: "cox", "aft" or both, to overlay the effects that those models imply.
             level: The confidence level.
         """
-        from survquant.plots.quantile import plot_coefficients
+        from survquant.plots.quantile import plot_coefficients, with_band
         from survquant.quantile.implied import implied_effects
 
-        fit = self
-        if len(self.taus) < _PLOTTED_TAUS:
-            fit = self.at(np.union1d(self.model.default_taus(_PLOTTED_TAUS), self.taus))
-        shown = self.design.shown(terms)
-        band = fit.table(level=level, simultaneous=True)
-        table = fit.table(level=level).assign(band_lower=band["lower"], band_upper=band["upper"])
+        fit = self.at(plotted_taus(self.taus, self.model.usable_range))
+        table = with_band(fit.table, level)
         others = [compare] if isinstance(compare, str) else compare
         overlays = dict(implied_effects(self.model, name, fit.taus) for name in others)
-        return plot_coefficients(table, shown, overlays, self.model.cohort.outcome.label, level)
+        response = self.model.cohort.outcome.label
+        return plot_coefficients(table, self.design.shown(terms), overlays, response, level)

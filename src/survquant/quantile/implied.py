@@ -21,7 +21,7 @@ def implied_effects(model: QuantileModel, name: str, taus: Floats) -> tuple[str,
         weibull = aft(formula, model.data, **options)
         first = int(weibull.design.intercept)
         label, names = "Implied by Weibull AFT", weibull.design.names[first:]
-        coefficients = weibull.coefficients[first:]
+        coefficients = weibull.coefficients.to_numpy()[first:]
         times = weibull.predict(taus=taus)["estimate"].to_numpy()
         factor = (
             times if outcome.log_base is None else np.ones(len(taus)) / np.log(outcome.log_base)

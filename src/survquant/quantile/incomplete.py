@@ -123,6 +123,10 @@ class TwoStep:
         )
 
     def solve(self, taus: Floats, resampling: Resampling) -> Solution:
+        if resampling.kind != "auto":
+            raise InputError(
+                "The two-step estimator has one way to resample. Leave resampling out."
+            )
         planes, drifts = map(np.array, zip(*map(self._solve_at, taus), strict=True))
         draws = np.empty((0, *planes.shape))
         notes = self._notes()

@@ -14,10 +14,10 @@ from survquant.kernels.exact_process import TAU_TOLERANCE
 from survquant.kernels.tall import cross_products
 from survquant.quantile.estimator import mirror
 from survquant.quantile.leverage import Leverage
+from survquant.quantile.model import MARGIN
 from survquant.quantile.problem import Problem
 from survquant.quantile.process import prepare
 
-_MARGIN = 0.9
 _TAUS_PER_PASS = 16
 
 
@@ -49,7 +49,7 @@ class InfluenceRegression:
         return cls(problem, weights, multipliers, line, event, float(size), mirrored, leverage)
 
     def usable_range(self) -> tuple[float, float]:
-        reach = _MARGIN * (1 - self.line.tabulate(self.event, self.weights).survival()[-1])
+        reach = MARGIN * (1 - self.line.tabulate(self.event, self.weights).survival()[-1])
         return (1 - reach, 1.0) if self.mirrored else (0.0, reach)
 
     def censoring_test(self, taus: Floats) -> ChiSquare:

@@ -115,6 +115,7 @@ class Laplace:
             notes,
             np.array([likelihood.log_likelihood(*pair) for pair in zip(taus, peaks, strict=True)]),
             {"scale": self._scale_table(taus, Resampled(points, draws), trace.drift[0])},
+            converged=bool((status == OPTIMAL).all()),
         )
 
     def _share_imputed(self, plane: Floats) -> float:

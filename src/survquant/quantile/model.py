@@ -12,7 +12,8 @@ from survquant.data.cohort import Cohort
 from survquant.quantile.estimator import Estimator, Resampling
 
 # Close to the end of the reach, too many replicates fall short for an interval.
-_MARGIN = 0.9
+MARGIN = 0.9
+_PLOTTED_TAUS = 12
 _STEPS = (0.1, 0.05, 0.02, 0.01, 0.005, 0.002, 0.001, 1e-4, 1e-5, 1e-6)
 
 
@@ -59,8 +60,8 @@ class QuantileModel:
         if outcome.kind == "left":
             return 1 - _within(1 - low, self._share_observed(-outcome.time)), high
         if outcome.kind == "interval":
-            return low / _MARGIN, _MARGIN * high
-        return low / _MARGIN, _within(high, self._share_observed(outcome.time))
+            return low / MARGIN, MARGIN * high
+        return low / MARGIN, _within(high, self._share_observed(outcome.time))
 
     def extrapolated(self, taus: Floats) -> Floats:
         """The taus that the cohort's own Kaplan-Meier curve never reaches."""
@@ -77,9 +78,16 @@ class QuantileModel:
             1 - event_table(time, outcome.event, self.cohort.weights, outcome.entry).survival()[-1]
         )
 
-    def default_taus(self, least: int = 4) -> Floats:
-        """At least `least` evenly spaced taus in the usable range."""
-        return round_taus(*self.usable_range(), least)
+    def default_taus(self) -> Floats:
+        """Evenly spaced taus in the usable range."""
+        return round_taus(*self.usable_range())
+
+
+def plotted_taus(taus: Floats, usable_range: Callable[[], tuple[float, float]]) -> Floats:
+    """A fit's own taus, filled out over the usable range if they are too few for a curve."""
+    if len(taus) >= _PLOTTED_TAUS:
+        return taus
+    return np.union1d(round_taus(*usable_range(), _PLOTTED_TAUS), taus)
 
 
 def round_taus(low: float, high: float, least: int = 4) -> Floats:
@@ -96,4 +104,4 @@ def round_taus(low: float, high: float, least: int = 4) -> Floats:
 def _within(model_reach: float, cohort_reach: float) -> float:
     # One group with hardly any events should not hold back the taus of all the others.
     is_outlier = model_reach < cohort_reach / 3
-    return _MARGIN * (cohort_reach if is_outlier else min(model_reach, cohort_reach))
+    return MARGIN * (cohort_reach if is_outlier else min(model_reach, cohort_reach))

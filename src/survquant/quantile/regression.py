@@ -8,14 +8,14 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from survquant.arrays import Floats, Ints
-from survquant.data.arguments import read_count, read_taus
+from survquant.data.arguments import read_taus
 from survquant.data.cohort import Cohort, Needs, read_cohort
 from survquant.data.columns import Frame, as_frame, refuse_rows
 from survquant.data.outcome import SPELLINGS, Kind
 from survquant.errors import InputError, check_choice, listing
-from survquant.inference.resampling import DEFAULT_REPLICATES, DEFAULT_SEED, read_replicates
+from survquant.inference.resampling import DEFAULT_REPLICATES, DEFAULT_SEED
 from survquant.quantile import incomplete
-from survquant.quantile.estimator import Estimator, Mirrored, Resampling, mirror
+from survquant.quantile.estimator import Estimator, Mirrored, Resampling, mirror, require_events
 from survquant.quantile.exact import ExactProcess
 from survquant.quantile.grids import GridProcess, read_grid
 from survquant.quantile.laplace import Laplace, read_scale, scale_columns
@@ -112,9 +112,7 @@ def quantile_regression(
     check_choice("resampling", resampling, ("auto", "full", "coarse", "sandwich"))
     particular = {"grid": grid, "scale": scale, "censoring_time": censoring_time}
     _check_options(method, particular | {f'resampling="{resampling}"': resampling})
-    settings = Resampling(
-        read_replicates(replicates), read_count("seed", seed, 0, 2**63 - 1), resampling
-    )
+    settings = Resampling.read(replicates, seed, resampling)
     wanted = None if taus is None else read_taus(taus)
     frame = as_frame(data)
     options: dict[str, Any] = {
@@ -166,7 +164,4 @@ def _check_cohort(cohort: Cohort, method: str) -> None:
             "Quantile regression takes one row for each subject, but an id is repeated",
             "Keep one row with the covariates at entry or, if they change over time, use cox.",
         )
-    if not cohort.sample.events:
-        raise InputError(
-            f"No row is an event ({cohort.sample.event_label}), so no percentile is reached."
-        )
+    require_events(cohort)

@@ -9,30 +9,27 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from survquant.arrays import Floats
-from survquant.data.arguments import read_count, read_taus
+from survquant.data.arguments import read_taus
 from survquant.data.cohort import Needs, read_cohort
 from survquant.data.columns import Frame
 from survquant.data.design import Design
-from survquant.errors import InputError
 from survquant.inference.display import format_p
 from survquant.inference.resampling import (
     DEFAULT_REPLICATES,
     DEFAULT_SEED,
     Resampled,
     bootstrap,
-    read_replicates,
 )
 from survquant.inference.result import Result
-from survquant.quantile.estimator import Resampling
+from survquant.quantile.estimator import Resampling, require_events
 from survquant.quantile.exact import describe
 from survquant.quantile.influence import InfluenceRegression
-from survquant.quantile.model import round_taus
+from survquant.quantile.model import plotted_taus, round_taus
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _NEEDS = Needs("unconditional_quantile_regression", ("right", "left"), "intercept")
-_PLOTTED_TAUS = 12
 _SUSPECT = 0.01
 _UNDETERMINED = "not reached, or no later time to measure the density by"
 
@@ -59,6 +56,8 @@ class UnconditionalResult(Result):
     def at(self, taus: ArrayLike) -> Self:
         """The same model, with the same replicates, at other taus."""
         wanted = read_taus(taus)
+        if np.array_equal(wanted, self.taus):
+            return self
         return replace(self, taus=wanted, values=_solve(self.regression, wanted, self.resampling))
 
     def table(self, *, level: float = 0.95, simultaneous: bool = False) -> pd.DataFrame:
@@ -95,14 +94,10 @@ class UnconditionalResult(Result):
             terms: The terms to draw. By default, all but the intercept.
             level: The confidence level.
         """
-        from survquant.plots.quantile import plot_coefficients
+        from survquant.plots.quantile import plot_coefficients, with_band
 
-        fit = self
-        if len(self.taus) < _PLOTTED_TAUS:
-            usual = round_taus(*self.regression.usable_range(), _PLOTTED_TAUS)
-            fit = self.at(np.union1d(usual, self.taus))
-        band = fit.table(level=level, simultaneous=True)
-        table = fit.table(level=level).assign(band_lower=band["lower"], band_upper=band["upper"])
+        fit = self.at(plotted_taus(self.taus, self.regression.usable_range))
+        table = with_band(fit.table, level)
         return plot_coefficients(table, self.design.shown(terms), {}, self.response, level)
 
 
@@ -133,8 +128,7 @@ def unconditional_quantile_regression(
         id: A column that names the subject.
         cluster: A column that marks related subjects, who are resampled together.
     """
-    seed = read_count("seed", seed, 0, 2**63 - 1)
-    settings = Resampling(read_replicates(replicates), seed, "full")
+    settings = Resampling.read(replicates, seed, "full")
     cohort = read_cohort(
         formula,
         data,
@@ -144,10 +138,7 @@ def unconditional_quantile_regression(
         id=id,
         cluster=cluster,
     )
-    if not cohort.sample.events:
-        raise InputError(
-            f"No row is an event ({cohort.sample.event_label}), so no percentile is reached."
-        )
+    require_events(cohort)
     regression = InfluenceRegression.of(cohort)
     wanted = round_taus(*regression.usable_range()) if taus is None else read_taus(taus)
     values = _solve(regression, wanted, settings)
