@@ -4,6 +4,7 @@ import io
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from functools import cache, partial
 from pathlib import Path
@@ -33,6 +34,8 @@ _R_ADAPTIVE = """for (j in seq_len(ncol(x))) {
   basis <- bs(x[, j], intercept = TRUE)
   mean((basis %*% rq.fit.br(w * basis[dead, ], w * d$time[dead], 0.5)$coefficients)^2)
 }"""
+_R_CLUSTERS = """best <- order(-colSums(scale(x, scale = FALSE)^2))[1:1000]
+survdiff(y ~ cutree(hclust(dist(scale(x[, best])), "ward.D2"), 2))"""
 _PEAK_MEMORY = """
 import resource, sys, pandas as pd, survquant as sq
 table = sq.screen(sys.argv[1], pd.read_pickle(sys.argv[2]), sys.argv[3], id="id").table()
@@ -61,7 +64,7 @@ def ours(formula: str, data: pd.DataFrame, count: int, missing: float = 0, **opt
             features = features.mask(np.random.default_rng(0).random(features.shape) < missing)
         return timed(lambda: sq.screen(formula, data, features, id="id", **options).table())()
 
-    return timer
+    return cache(timer)
 
 
 def r_loop(data: pd.DataFrame, count: int, code: str, setup: str = "", **options) -> Timer:
@@ -88,7 +91,8 @@ def adjusted_for(covariates: int) -> str:
 def targets() -> Iterator[Case | Limit]:
     data = cohort()
     whole, loop = partial(ours, data=data, count=SITES), cox_loop(data, SITES)
-    yield Case("Cox screen, 153 × 442,613, in memory", whole(PLAIN), *loop, target=60)
+    plain = whole(PLAIN)
+    yield Case("Cox screen, 153 × 442,613, in memory", plain, *loop, target=60)
     adjusted = cox_loop(data, SITES, adjusted=True)
     yield Case("Cox screen, 5 covariates", whole(adjusted_for(5)), *adjusted, target=20)
     yield Case("Weighted Cox screen", whole(PLAIN, method="weighted-cox"), *loop, target=40)
@@ -104,9 +108,7 @@ def targets() -> Iterator[Case | Limit]:
 
     count = SITES // 10
     tenth, peer = partial(ours, PLAIN, data, count), (loop[0], lambda: loop[1]() / 10)
-    yield Limit(
-        "Screen time at ten times the features", lambda: whole(PLAIN)() / tenth()(), "×", 11
-    )
+    yield Limit("Screen time at ten times the features", lambda: plain() / tenth()(), "×", 11)
     for work, options in {
         "Cox, 5% missing": {"missing": 0.05},
         "weighted Cox, 5% missing": {"missing": 0.05, "method": "weighted-cox"},
@@ -201,10 +203,44 @@ def plots() -> Iterator[Case]:
         yield Case(f"Screen plot as SVG, 442,613 features: {kind}", timed(partial(draw, kind)))
 
 
+def after_a_screen() -> Iterator[Case]:
+    """One marker is real, since without one the splits stop early."""
+    data, count = cohort(), SITES // 10
+
+    def joint(method: str) -> float:
+        features = matrix(PATIENTS, count).copy()
+        features.iloc[0] += 0.3 * np.log(data["true_time"].to_numpy())
+        result = sq.screen(PLAIN, data, features, id="id", method=method)
+        result.joint_model(splits=1)
+        start = time.perf_counter()
+        result.joint_model()
+        return time.perf_counter() - start
+
+    def clusters(patients: int, count: int) -> float:
+        rows, features = cohort(patients), matrix(patients, count)
+        return timed(lambda: sq.cluster_samples(PLAIN, rows, features, id="id"))()
+
+    for method in ("cox", "quantile-score"):
+        yield Case(f"Joint model, 153 × {count:,}, 50 splits: {method}", partial(joint, method))
+    for shape in ((PATIENTS, count), (500, 5_000)):
+        work = "Clusters of samples, {:,} × {:,}".format(*shape)
+        yield Case(work, partial(clusters, *shape), *r_clusters(*shape))
+
+
+def r_clusters(patients: int, count: int) -> tuple[str, Timer]:
+    def timer() -> float:
+        columns = matrix(patients, count).T.reset_index(drop=True)
+        frame = pd.concat([cohort(patients).drop(columns="id"), columns], axis=1)
+        return r_peer(_R_CLUSTERS, frame, setup=_R_SETUP)()
+
+    return "R `hclust` and `survdiff`", timer
+
+
 def cases() -> Iterator[Case | Limit]:
     yield from targets()
     with tempfile.TemporaryDirectory() as folder:
         yield from from_files(Path(folder))
     yield from plots()
+    yield from after_a_screen()
     yield from other_shapes()
     matrix.cache_clear()

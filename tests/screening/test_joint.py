@@ -52,6 +52,15 @@ def test_estimates_are_the_ordinary_models(study, method):
     assert list(table["selected"].notna()) == list(table["marker"])
 
 
+@pytest.mark.parametrize("per", ["sd", "iqr"])
+def test_effects_are_in_the_screens_units(study, per):
+    found = screen(*study, per=per)
+    model = found.joint_model(1, splits=2)
+    assert model.table()["estimate"].iloc[-1] == pytest.approx(found.top(1)["estimate"].item())
+    assert f"per {model.per}." in found.notes()[0]
+    assert "Concordance" not in repr(model)
+
+
 def test_keeps_the_screens_entry_strata_and_weights(study):
     data, features = study
     data = data.assign(start=data["time"] // 4, w=1 + data.index % 3, m=features.iloc[0].to_numpy())

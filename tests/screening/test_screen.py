@@ -69,7 +69,7 @@ def test_inflation_factor_recovers_a_scaled_chi_square(study):
     assert inflation_factor(np.append(stats.chi2.sf(statistics, 1), np.nan)) == pytest.approx(1.3)
     result = sq.screen(FORMULA, *study, id="id")
     assert result.inflation() == pytest.approx(result.table()["statistic"].median() / 0.4549, 1e-3)
-    assert f"inflation factor is {result.inflation():.3g}" in repr(result)
+    assert f"inflation factor is {result.inflation():.2f}" in repr(result)
 
 
 def test_each_tau_has_its_own_rows_rates_and_top(by_tau):
@@ -82,6 +82,8 @@ def test_each_tau_has_its_own_rows_rates_and_top(by_tau):
         assert_allclose(rows["q_value"], stats.false_discovery_control(rows["p_value"]))
         assert best["feature"].tolist() == rows.nsmallest(4, "p_value")["feature"].tolist()
         assert best["rank"].tolist() == [1, 2, 3, 4]
+    assert by_tau.summary_table().iloc[-1][["tau", "estimate"]].tolist() == ["all", ""]
+    assert top["position"].dtype == "Int64"
     assert by_tau.inflation(0.5) == inflation_factor(table["p_value"][200:400].to_numpy())
 
 

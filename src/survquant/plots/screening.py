@@ -206,7 +206,8 @@ def _mark_best(axes: Axes, table: pd.DataFrame, x: Floats, y: Floats, rate: floa
 
 def _along_genome(table: pd.DataFrame) -> tuple[Floats, np.ndarray, pd.DataFrame]:
     """Each feature's place and chromosome's rank, and each chromosome's middle and length."""
-    extents = table.groupby("chromosome")["position"].agg(["min", "max"]).dropna()
+    positions = table["position"].astype(float)
+    extents = positions.groupby(table["chromosome"]).agg(["min", "max"]).dropna()
     extents = extents.loc[sorted(extents.index, key=_chromosome_order)]
     lengths = extents["max"] - extents["min"]
     room = lengths + max(lengths.sum() / 150, 1)
@@ -214,7 +215,7 @@ def _along_genome(table: pd.DataFrame) -> tuple[Floats, np.ndarray, pd.DataFrame
     codes = extents.index.get_indexer(table["chromosome"])
     shifts = np.append(starts - extents["min"], np.nan)
     middles = pd.DataFrame({"middle": starts + lengths / 2, "length": lengths})
-    return table["position"].to_numpy() + shifts[codes], codes, middles
+    return positions.to_numpy() + shifts[codes], codes, middles
 
 
 def _chromosome_order(name: str) -> tuple[float, bool, str]:

@@ -69,7 +69,11 @@ class Clusters(Result):
         return [*(f"Log-rank test. {note}" for note in self.test.notes()), *self.remarks]
 
     def plot(self, kind: str = "dendrogram") -> "Figure":
-        """Draw the "dendrogram" or the survival "curves", with the same colours."""
+        """Draw the clusters, in the same colours for both kinds of plot.
+
+        Args:
+            kind: "dendrogram", or "curves" for their survival.
+        """
         check_choice("kind", kind, ("dendrogram", "curves"))
         if kind == "curves":
             return self.curves.plot()

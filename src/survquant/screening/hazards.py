@@ -194,6 +194,12 @@ class HazardScreen:
         weights[:, vanish] = 0  # no fit, in place of one that ignores late entrants
         return weights
 
+    def units(self, values: Values) -> Floats:
+        """The rise in each feature that its estimate is for."""
+        with np.errstate(all="ignore"):
+            fits = self.fit(values, one_step=True)
+            return self._unit(values, fits) * fits.span
+
     def _unit(self, values: Values, fits: Fits) -> Floats:
         """The unit of the estimates, as a share of each feature's range."""
         if self.per == "sd":

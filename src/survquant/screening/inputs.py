@@ -57,6 +57,13 @@ class ScreenInputs:
         source = self.source if self.held <= _MOST_PICKLED_VALUES else None
         return vars(self) | {"source": source, "executor": None}
 
+    @property
+    def count(self) -> int | None:
+        """How many features there are, unless only reading them will tell."""
+        if self.names is not None:
+            return len(self.names)
+        return None if self.source is None else self.source.n_features
+
     def cohort_of(self, rows: Ints) -> Cohort:
         """The cohort of these positions in `data`."""
         return _read_cohort(self.formula, self.data.iloc[rows], self.method, self.weights)
@@ -101,16 +108,15 @@ class ScreenInputs:
                 "A saved result does not hold a large frame of features. Give it again: features=."
             )
         tasks = (partial(_apply, function, load) for load in self.source.chunks())
-        total = self.source.n_features if self.names is None else len(self.names)
         seen = 0
         answers = run_tasks(tasks, executor)
-        for names, answer in with_progress(answers, label, total, lambda step: len(step[0])):
+        for names, answer in with_progress(answers, label, self.count, lambda step: len(step[0])):
             if self.names is not None and not names.equals(self.names.slice(seen, len(names))):
                 raise InputError(_CHANGED)
             seen += len(names)
             if len(names):
                 yield names, answer
-        if self.names is not None and seen != len(self.names):
+        if self.count not in (None, seen):
             raise InputError(_CHANGED)
 
 

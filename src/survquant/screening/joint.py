@@ -12,7 +12,9 @@ from survquant.data.arguments import read_count
 from survquant.errors import InputError
 from survquant.inference.result import Result
 from survquant.inference.wald import wald_columns
+from survquant.screening.catalogue import UNITS
 from survquant.screening.inputs import ScreenInputs
+from survquant.screening.method import Status
 from survquant.screening.splits import Split, aggregate, choose, draw_splits
 from survquant.screening.terms import unused_name, with_terms
 
@@ -23,9 +25,14 @@ _LEFT_OUT = "left out: it cannot be estimated beside the covariates and the bett
 
 @dataclass(frozen=True, repr=False, eq=False)
 class JointModel(Result):
-    """The covariates and top markers of a screen, fitted together at each of its percentiles."""
+    """The covariates and top markers of a screen, fitted together at each of its percentiles.
+
+    Attributes:
+        per: What a marker's effect is for, as in the screen: "unit", "SD" or "interquartile range".
+    """
 
     model: str
+    per: str
     splits: int
     _terms: pd.DataFrame
     _remarks: tuple[str, ...]
@@ -55,12 +62,15 @@ class JointModel(Result):
         return table.assign(note=terms["note"])
 
     def summary_table(self) -> pd.DataFrame:
-        return self.table().drop(columns=["marker", "std_error", "lower", "upper"])
+        table = self.table()
+        table["selected"] = table["selected"].astype(object).where(table["marker"], "")
+        effects = ["hazard_ratio", "estimate", "naive_lower", "naive_upper"]
+        return table.filter(["tau", "term", *effects, "p_value", "selected", "note"])
 
     def notes(self) -> list[str]:
         return [
-            "Effects are per unit. The same patients chose the markers, so their estimates are "
-            "too large and their naive intervals too narrow.",
+            f"Markers' effects are per {self.per}. The same patients chose the markers, so their "
+            "estimates are too large and their naive intervals too narrow.",
             f"A marker's p-value comes from {self.splits} random splits, which screen on one half "
             "and test on the other, and allows for all the features screened. The covariates' "
             "intervals and p-values take the markers as given.",
@@ -92,6 +102,11 @@ class _Markers:
 
     def values(self, markers: Ints) -> Floats:
         return self.inputs.data[[self.names[marker] for marker in markers]].to_numpy(float).T
+
+    def units(self, markers: Sequence[int]) -> Floats:
+        """What a hazard screen's estimates were for, in each marker's own units."""
+        method: Any = self.inputs.prepare()
+        return method.units(self.values(np.array(markers)))
 
     def adjusted_for(self, markers: Sequence[int]) -> ScreenInputs:
         columns = [self.names[marker] for marker in markers]
@@ -155,6 +170,7 @@ def joint_model(
         model={"cox": "Cox model", "weighted-cox": "weighted Cox model"}.get(
             inputs.method, "quantile regression"
         ),
+        per=UNITS[inputs.options.get("per", "unit")],
         splits=count,
         _terms=pd.concat(tables, ignore_index=True),
         _remarks=tuple(remarks),
@@ -191,13 +207,21 @@ def _fit(
         selected=np.nan,
         note=np.where(left_out, _LEFT_OUT, terms["note"].astype(object).fillna("")),
     )
-    notes = fit.notes()
+    if markers.inputs.options.get("per", "unit") != "unit":
+        _rescale(terms, names, markers.units(best))
+    # A hazard model's notes hold an overall test and a concordance that ignore the selection.
+    notes = [] if tau is None else fit.notes()
     if fit.sample.rows_dropped:
         notes = [" ".join(fit.sample.describe()), *notes]
     terms = terms.rename_axis("term").reset_index()
     if tau is None:
         return terms, notes
     return terms.assign(tau=tau), [f"At tau {tau:g}: {note}" for note in notes]
+
+
+def _rescale(terms: pd.DataFrame, names: list[str], units: Floats) -> None:
+    terms.loc[names, ["estimate", "std_error"]] *= np.where(units > 0, units, np.nan)[:, None]
+    terms.loc[np.array(names)[units == 0], "note"] = Status.NO_SPREAD.meaning
 
 
 def _model(inputs: ScreenInputs, tau: float | None, seed: int) -> Result:

@@ -10,7 +10,7 @@ from survquant.arrays import Ints
 from survquant.data.arguments import read_count
 from survquant.data.features import SampleMatch
 from survquant.errors import InputError, check_choice, listing
-from survquant.inference.display import format_number, printable
+from survquant.inference.display import printable
 from survquant.inference.result import Result
 from survquant.screening.catalogue import METHODS, UNITS
 from survquant.screening.discovery import inflation_factor
@@ -20,8 +20,11 @@ from survquant.screening.method import SHARED_COLUMNS, Ranking, Scores, Status, 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from survquant.screening.joint import JointModel
+
 _DISCOVERY_RATE = 0.05
 _MOST_RANKED = 10**9
+_NUMBERS = ("float64", "int64", "int32")
 _COPIES_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
 
 
@@ -59,8 +62,8 @@ class ScreenResult(Result):
 
     @property
     def values(self) -> dict[str, np.ndarray]:
-        """The table's numeric columns, each with a row for each test of the features."""
-        numbers = (item for item in self._table.items() if item[1].dtype.kind in "fi")
+        """The tests' numeric columns, each with a row for each test of the features."""
+        numbers = (item for item in self._table.items() if item[1].dtype in _NUMBERS)
         return {str(name): column.to_numpy().reshape(self._tests, -1) for name, column in numbers}
 
     @property
@@ -126,7 +129,7 @@ class ScreenResult(Result):
         seed: int = 0,
         features: Any = None,
         executor: Any = None,
-    ) -> Result:
+    ) -> "JointModel":
         """Fit the covariates with each tau's best features, allowing for how these were chosen.
 
         Args:
@@ -185,7 +188,7 @@ class ScreenResult(Result):
         return plots.comparison(table, effect)
 
     def notes(self) -> list[str]:
-        lines = [*self._remarks, *self.match.notes()]
+        lines = list(self._remarks)
         names = self._table["feature"].head(self.n_features)
         if names.nunique() < len(names):
             repeated = listing(names[names.duplicated()].unique())
@@ -199,10 +202,15 @@ class ScreenResult(Result):
                 for code in Status
                 if code and counts[code]
             ]
-        return lines
+        return [*lines, *self.match.notes()]
 
     def summary_table(self) -> pd.DataFrame:
-        return self.top(10 if len(self.column_taus) < 2 else 5).dropna(axis=1, how="all")
+        table = self.top(10 if len(self.column_taus) < 2 else 5).dropna(axis=1, how="all")
+        if "tau" not in table or table["tau"].notna().all():
+            return table
+        across, table = table["tau"].isna(), table.astype(object)
+        table.loc[across, ["tau", "estimate", "std_error"]] = ["all", "", ""]
+        return table
 
     def _summary(self) -> tuple[list[str], pd.DataFrame, list[str]]:
         """IDs are shown to whoever runs the screen, and stay out of `notes`, which reports use."""
@@ -216,9 +224,9 @@ class ScreenResult(Result):
         tested = np.count_nonzero(~np.isnan(p_values))
         found = np.count_nonzero(rates <= _DISCOVERY_RATE)
         sentence = (
-            f"{found:,} of {tested:,} tested features pass a false-discovery rate of "
-            f"{_DISCOVERY_RATE:.0%}. The genomic inflation factor is "
-            f"{format_number(inflation_factor(p_values), 3)}."
+            f"{found:,} of {tested:,} tested features {'passes' if found == 1 else 'pass'} a "
+            f"false-discovery rate of {_DISCOVERY_RATE:.0%}. The genomic inflation factor is "
+            f"{inflation_factor(p_values):.2f}."
         )
         return [sentence] if tested else []
 

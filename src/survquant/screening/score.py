@@ -41,7 +41,7 @@ class ScoreTest:
     ranked_by: Ranking = "p_value"
 
     def notes(self) -> list[str]:
-        across = " A row with no tau tests them together." if len(self.taus) > 1 else ""
+        across = " The last rows test all the taus together." if len(self.taus) > 1 else ""
         return [
             "Each test is of a quadratic in the feature's rank. The estimate is the partial "
             f"correlation of the rank with surviving past the percentile.{across}"

@@ -1,6 +1,6 @@
 """One outcome against many features."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +16,7 @@ from survquant.errors import InputError, check_choice, listing
 from survquant.screening.catalogue import METHODS
 from survquant.screening.inputs import read_inputs
 from survquant.screening.result import ScreenResult
-from survquant.screening.table import tabulate
+from survquant.screening.table import Scored, tabulate
 
 _MOST_TAUS = 20
 
@@ -84,18 +84,21 @@ def screen(
     if not inputs.cohort.outcome.event.any():
         raise InputError("None of the patients with features has an event. Check the event column.")
     prepared = inputs.prepare()
-    chunks = list(replace(inputs, executor=executor).scan(prepared, "Screening"))
-    if not chunks:
+    chunks: Iterable[Scored] = replace(inputs, executor=executor).scan(prepared, "Screening")
+    if (count := inputs.count) is None:
+        chunks = list(chunks)
+        count = sum(len(names) for names, _ in chunks)
+    if not count:
         asked = "" if wanted is None else f" named {listing(wanted)}. Check keep and genes"
         raise InputError(f"The matrix has no features{asked}.")
-    names = pa.concat_arrays([names for names, _ in chunks])
+    names, table = tabulate(chunks, count, prepared.taus, places)
     return ScreenResult(
         formula=formula,
         sample=inputs.cohort.sample,
         inputs=replace(inputs, names=names),
         column_taus=tuple(prepared.taus),
         ranked_by=prepared.ranked_by,
-        _table=tabulate(names, [scores for _, scores in chunks], prepared.taus, places),
+        _table=table,
         _remarks=(*prepared.notes(), *_not_found(wanted, unknown_genes, names)),
     )
 

@@ -1,6 +1,6 @@
 """A screen's table, from the answers for its chunks. It can have millions of rows."""
 
-from itertools import product
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,42 +12,45 @@ from survquant.inference.parallel import parallel_map
 from survquant.screening.discovery import q_values
 from survquant.screening.method import SHARED_COLUMNS, Scores, Status
 
+Scored = tuple[pa.Array, Scores]
+
 
 def tabulate(
-    names: pa.Array, chunks: list[Scores], taus: tuple[float, ...], places: pd.DataFrame | None
-) -> pd.DataFrame:
-    """All the features for each of the method's columns in turn, with their annotation."""
-    tests = max(len(taus), 1)
-    columns = _join(chunks, tests, len(names))
+    chunks: Iterable[Scored], count: int, taus: tuple[float, ...], places: pd.DataFrame | None
+) -> tuple[pa.Array, pd.DataFrame]:
+    """The features' names, and their rows for each of the method's columns in turn.
+
+    Each chunk is copied in as it comes, while the threads work on the next ones.
+    """
+    names, arrays = _join(chunks, count)
+    p_values, rates = arrays["p_value"], np.empty_like(arrays["p_value"])
+    list(parallel_map(lambda at: np.copyto(rates[at], q_values(p_values[at])), range(len(rates))))
+    columns: dict[str, Any] = {name: array.ravel() for name, array in arrays.items()}
     labels = [code.label for code in Status]
     columns["status"] = pd.Categorical.from_codes(columns["status"], labels, validate=False)
-    features = pa.chunked_array([names.cast(pa.large_string())] * tests).to_pandas()
-    front = {"tau": np.repeat(taus, len(names))} if taus else {}
+    features = pa.chunked_array([names.cast(pa.large_string())] * len(rates)).to_pandas()
+    front = {"tau": np.repeat(taus, count)} if taus else {}
     table = pd.DataFrame(front | {"feature": features} | columns, copy=False)
+    table.insert(list(table).index("n"), "q_value", pd.Series(rates.ravel(), copy=False))
     if places is None:
-        return table
-    aligned = pd.concat([_align(places, features.head(len(names)))] * tests, ignore_index=True)
-    return pd.concat([table, aligned], axis=1)
+        return names, table
+    aligned = pd.concat([_align(places, features.head(count))] * len(rates), ignore_index=True)
+    return names, pd.concat([table, aligned], axis=1)
 
 
-def _join(chunks: list[Scores], tests: int, features: int) -> dict[str, Any]:
-    """The numeric columns. Threads fill them in place, the slow false-discovery rates first."""
-    parts = {name: [getattr(chunk, name) for chunk in chunks] for name in SHARED_COLUMNS}
-    parts |= {name: [chunk.extra[name] for chunk in chunks] for name in chunks[0].extra}
-    columns = {name: np.empty((tests, features), arrays[0].dtype) for name, arrays in parts.items()}
-    rates = np.empty((tests, features))
-
-    def fill(task: tuple[str, int]) -> None:
-        name, test = task
-        np.concatenate([part[:, test] for part in parts[name]], out=columns[name][test])
-        if name == "p_value":
-            rates[test] = q_values(columns[name][test])
-
-    tasks = sorted(product(parts, range(tests)), key=lambda task: task[0] != "p_value")
-    list(parallel_map(fill, tasks))
-    ordered = list(columns.items())
-    ordered.insert(list(columns).index("n"), ("q_value", rates))
-    return {name: column.ravel() for name, column in ordered}
+def _join(chunks: Iterable[Scored], count: int) -> tuple[pa.Array, dict[str, np.ndarray]]:
+    """All the names, and each of the table's columns as tests by features."""
+    arrays: dict[str, np.ndarray] = {}
+    parts, seen = [], 0
+    for names, scores in chunks:
+        columns = {name: getattr(scores, name) for name in SHARED_COLUMNS} | dict(scores.extra)
+        for name, column in columns.items():
+            if not seen:
+                arrays[name] = np.empty((column.shape[1], count), column.dtype)
+            arrays[name][:, seen : seen + len(names)] = column.T
+        parts.append(names)
+        seen += len(names)
+    return pa.concat_arrays(parts), arrays
 
 
 def _align(places: pd.DataFrame, features: pd.Series) -> pd.DataFrame:
@@ -58,4 +61,6 @@ def _align(places: pd.DataFrame, features: pd.Series) -> pd.DataFrame:
             f"The annotation describes none of the features. They begin {listing(features[:3])}, "
             f"and it begins {listing(places['feature'][:3])}."
         )
+    if "position" in aligned:
+        aligned["position"] = aligned["position"].round().astype("Int64")
     return aligned
