@@ -194,7 +194,7 @@ def test_screen_overwrites_nothing(name, study):
         (["analyze", "absent.csv", SEX], "absent.csv"),
         (["analyze", "heart", "Surv(start, stop, event) ~ age"], "with --id."),
         (["analyze", "mgus", CAUSES], "with --cause."),
-        (["analyze", "lung", SEX, "--taus", "20,50"], "between 0 and 1"),
+        (["analyze", "lung", SEX, "--taus", "20,50"], "The median is 0.5"),
         (["analyze", "lung", SEX, "--taus", "half"], "--taus takes numbers"),
         (["analyze", "lung", SEX, "--formats", "word"], "The choices are"),
         (["analyze", "lung", "Surv(time, event) ~ open('x')"], "cannot call 'open'"),

@@ -76,6 +76,8 @@ def test_sections_follow_the_kind_of_study(lung_report, trial_report, competing_
     assert {"baseline", "switches", "lack_of_fit", "effect_tests"} <= set(trial_report.tables)
     assert {"gray_test", "fine_gray", "dose_response_1"} <= set(competing_report.tables)
     assert "survival" not in competing_report.tables
+    assert competing_report.findings["age"][0].startswith("The median time to any event was assoc")
+    assert "subdistribution hazard of cause 1" in competing_report.findings["age"][-1]
     assert "rcs(age)[1]" not in competing_report.html()
 
 

@@ -9,6 +9,7 @@ from survquant.data.columns import Frame
 from survquant.errors import InputError, check_choice
 from survquant.inference.resampling import DEFAULT_REPLICATES, DEFAULT_SEED, read_replicates
 from survquant.report.draft import Draft
+from survquant.report.planning import plan
 from survquant.report.result import Report
 from survquant.report.script import Script
 from survquant.report.sections import (
@@ -23,7 +24,7 @@ from survquant.report.sections import (
     trial,
 )
 from survquant.report.source import load
-from survquant.report.study import Request, plan
+from survquant.report.study import Request
 from survquant.screening.catalogue import METHODS
 from survquant.screening.joint import MOST_MARKERS
 
@@ -101,6 +102,8 @@ def analyze(
         raise InputError(f"A report takes at most {MOST_TAUS} taus.")
     if features is None and annotation is not None:
         raise InputError("An annotation describes features. Give those with features=.")
+    if features is not None and cluster is not None:
+        raise InputError("A screen takes patients as independent. Leave out cluster= or features=.")
     if cause is None and censored != 0:
         raise InputError(
             "censored= is for competing risks. Name the event of interest with cause=."

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 MOST_ROWS = 200
 _SHORT = 18
 _NUMERIC = re.compile(
-    r"$|[<−-]?[\d∞–][\d\s.,%()∞–−/+-]*((to|vs|e|NR)[\d\s.,%()∞–−/+-]*)*$|not reached$|NaN"
+    r"$|[<−-]?[\d∞–][\d\s.,%()∞–−/+-]*((to|vs|e|NR)[\d\s.,%()∞–−/+-]*)*$|not reached$|\(spline\)$"
 )
 _LABELS = ("Term", "Group", "Marker", "Level", "Value")
 

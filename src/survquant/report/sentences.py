@@ -116,8 +116,8 @@ def proportionality_sentence(term: str, p_value: float, average: Row | None) -> 
     )
 
 
-def curve_sentence(column: str, tau: float, p_values: list[float]) -> str:
-    """What the tests of a dose-response curve say: of any effect, and then of non-linearity."""
+def curve_sentence(measure: str, column: str, p_values: list[float]) -> str:
+    """What the tests of a spline say: of any effect, and then perhaps of non-linearity."""
     effect, *bend = p_values
     verdict = "was" if effect < SIGNIFICANCE else "was not clearly"
     shape = "".join(
@@ -125,8 +125,7 @@ def curve_sentence(column: str, tau: float, p_values: list[float]) -> str:
         for p in bend
         if effect < SIGNIFICANCE and not math.isnan(p)
     )
-    where = capital(at_percentile(tau))
-    return f"{where} {verdict} associated with {column} ({p_clause(effect)}){shape}."
+    return f"{capital(measure)} {verdict} associated with {column} ({p_clause(effect)}){shape}."
 
 
 def capital(words: str) -> str:

@@ -8,20 +8,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from survquant.data.columns import Factor, Frame, series
+from survquant.data.columns import Factor, Frame
 from survquant.data.design import Design, short_label
-from survquant.data.formula import Expression, Formula, parse_formula
+from survquant.data.formula import Expression, Formula
 from survquant.data.outcome import Kind, OutcomeTerms, outcome_terms
-from survquant.errors import InputError, listing
 from survquant.report.comparisons import Comparison, comparisons
-from survquant.report.script import LIBRARY, Script, Step
-from survquant.report.sentences import Wording
+from survquant.report.script import LIBRARY, Step
+from survquant.report.sentences import Wording, at_percentile
 from survquant.report.source import Loaded, means_death, unit_in
 from survquant.trials.formulas import (
     join,
-    read_variable,
     special_terms,
     spell,
     spell_term,
@@ -30,11 +26,10 @@ from survquant.trials.formulas import (
 )
 from survquant.trials.participants import Participants
 
-MOST_GROUPS = 12
 MOST_COMPARISONS = 12
 _IN_A_YEAR = {"hours": 8766, "days": 365.25, "weeks": 365.25 / 7, "months": 12, "years": 1}
 _LOGS = ("log", "log2", "log10")
-_TIMES = ("time", "start", "stop", "death_time", "relapse_time")
+TIME_COLUMNS = ("time", "start", "stop", "death_time", "relapse_time")
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,7 +145,7 @@ class Study:
     @property
     def wording(self) -> Wording:
         if not self.is_follow_up and self.kind != "interval":
-            return Wording.of_measurement(_unlogged(self.outcome.times[0]).label, self.unit)
+            return Wording.of_measurement(unlogged(self.outcome.times[0]).label, self.unit)
         if self.cause is not None:
             return Wording.of_time(self.unit, "any event")
         known = "death" if self._events_are_deaths() else None
@@ -183,16 +178,22 @@ class Study:
 
     @property
     def time_label(self) -> str:
-        label = _unlogged(self.outcome.times[-1]).label if self.kind != "interval" else "time"
-        label = "Time" if label in _TIMES else label
+        label = unlogged(self.outcome.times[-1]).label if self.kind != "interval" else "time"
+        label = "Time" if label in TIME_COLUMNS else label
         return label if self.unit is None or unit_in(label) else f"{label} ({self.unit})"
+
+    def name_percentile(self, tau: float) -> str:
+        """Such as `the median time to death`."""
+        is_time = self.is_follow_up or self.kind == "interval"
+        response = f"time to {self.wording.event}" if is_time else self.time_label
+        return f"{at_percentile(tau)}{' of' * (tau != 0.5)} {response}"
 
     def left_side(self, events: str = "any", *, logged: bool = False) -> str:
         """The outcome. With competing causes, `events` is "any", "cause" or "each"."""
         assert self.formula.outcome is not None
         if not self.is_follow_up:
             return spell(self.formula.outcome)
-        times = [spell(time if logged else _unlogged(time)) for time in self.outcome.times]
+        times = [spell(time if logged else unlogged(time)) for time in self.outcome.times]
         assert self.outcome.event is not None
         event = spell(self.outcome.event)
         if self.cause is not None and events != "each":
@@ -224,86 +225,5 @@ class Study:
         return LIBRARY.call(model, formula, data, **options, **shared)
 
 
-def plan(request: Request, source: Loaded, script: Script) -> Study:
-    """Check a request against the data. What is wrong here stops the whole report."""
-    formula, frame = parse_formula(request.formula), source.frame
-    outcome = outcome_terms(formula.outcome)
-    if outcome.kind == "entry" and request.subjects["id"] is None:
-        raise InputError(
-            "With Surv(start, stop, event), several rows may be one subject's. Name the column "
-            "that identifies the subject with id=."
-        )
-    if request.features is not None and request.subjects["id"] is None:
-        raise InputError("Features are matched to patients by ID. Name its column with id=.")
-    group = None if request.group is None else read_variable("group=", request.group, frame)
-    for column in [*request.baseline, *filter(None, [request.received])]:
-        series(frame, column)
-    script.comment("The data, and the rows that have everything that the formula needs")
-    if source.path is None:
-        script.lines.append("# Set `data` to the table that was analysed before running this.")
-    data = source.step if source.path is None else script.keep("data", source.step)
-    extra = [name for name in group.columns if name not in formula.columns] if group else []
-    people = script.keep("people", _participants(request, data, extra))
-    rows = script.keep("cohort", people.get("data"))
-    group, groups = _find_groups(people.value, group)
-    cause = _find_cause(request.cause, people.value)
-    unit = _find_unit(request.unit, _unlogged(outcome.times[-1]), source)
-    return Study(request, source, people, rows, group, groups, cause, unit)
-
-
-def _participants(request: Request, data: Step, required: list[str]) -> Step:
-    options = {"censored": None if request.cause is None else request.censored, **request.subjects}
-    try:
-        return LIBRARY.call(
-            "participants", request.formula, data, required=required or None, **options
-        )
-    except InputError as error:
-        advice = "name the event of interest with cause="
-        message = str(error).replace("use cumulative_incidence or fine_gray", advice)
-        raise InputError(message) from None
-
-
-def _find_groups(
-    people: Participants, chosen: Expression | None
-) -> tuple[Expression | None, Factor | None]:
-    """The chosen variable, or else the formula's first factor or variable with two values."""
-    scope = people.scope()
-    for variable in [chosen] if chosen else people.cohort.design.formula.variables:
-        values = scope.values(variable)
-        if not isinstance(values, Factor) and values.ndim > 1:
-            continue
-        if not (chosen or isinstance(values, Factor) or len(np.unique(values)) == 2):
-            continue
-        groups = scope.labels(variable).trimmed()
-        if 1 < len(groups.levels) <= MOST_GROUPS:
-            return variable, groups
-    if chosen:
-        raise InputError(
-            f"A report compares from 2 to {MOST_GROUPS} groups, which {chosen.label!r} does not "
-            "mark. Group a measurement with cut() or quantile_groups()."
-        )
-    return None, None
-
-
-def _find_cause(wanted: Hashable | None, people: Participants) -> Hashable | None:
-    causes = people.cohort.outcome.causes
-    matches = [cause for cause in causes if cause == wanted or str(cause) == str(wanted)]
-    if wanted is not None and not matches:
-        raise InputError(f"No event has the cause {wanted!r}. The causes are {listing(causes)}.")
-    return matches[0] if matches else None
-
-
-def _find_unit(given: str | None, time: Expression, source: Loaded) -> str | None:
-    known = None
-    if isinstance(time.tree, ast.Name):
-        known = source.unit if time.label in _TIMES and source.unit else unit_in(time.label)
-    if given and known and unit_in(given) and unit_in(given) != known:
-        raise InputError(
-            f"{time.label!r} is in {known}, and unit= only names the unit. To work in {given}, "
-            "convert it in the formula, as in Surv(time / 365.25, event) for days to years."
-        )
-    return given or known
-
-
-def _unlogged(time: Expression) -> Expression:
+def unlogged(time: Expression) -> Expression:
     return time.arguments[0] if time.function in _LOGS and len(time.arguments) == 1 else time

@@ -104,7 +104,7 @@ def aft(
     data = output.read(reading)
     with terminal.announce_compiling():
         fit = sq.aft(formula, data, distribution=distribution, **subjects.given())
-        output.show(fit, fit.wald_tests() if tests else None)
+        output.show(fit, fit.term_tests() if tests else None)
 
 
 def forest(

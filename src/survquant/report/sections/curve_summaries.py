@@ -76,10 +76,7 @@ def _open_note(table: pd.DataFrame) -> str:
 
 
 def _level_sentence(draft: Draft, row: Row) -> str:
-    what = "survival time" if draft.study.wording.event == "death" else "time to an event"
-    what = what if draft.study.is_follow_up else draft.study.time_label
-    where = sentences.capital(sentences.at_percentile(row["tau"]))
-    where += f" {what}" if row["tau"] == 0.5 else f" of {what}"
+    where = sentences.capital(draft.study.name_percentile(row["tau"]))
     if math.isnan(row["estimate"]):
         return f"{where} was not reached."
     size, lower, upper = cells.rounded(cells.limits(row))

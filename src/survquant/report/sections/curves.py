@@ -45,7 +45,7 @@ def _round_times(study: Study, curves: Curves) -> list[float]:
     if study.year:
         first = curves.origin / study.year
         last = min(group.table.times[-1] for group in curves.groups) / study.year
-        step = next((step for step in (1, 2, 5, 10) if last - first < 6 * step), 20)
+        step = next((step for step in (1, 2, 5, 10) if last - first < 7 * step), 20)
         years = range(step * (int(first) // step + 1), int(last) + 1, step)
         if 1 < len(years) < 10:
             return [year * study.year for year in years]
@@ -154,10 +154,10 @@ def _incidence(draft: Draft) -> None:
 def _incidence_sentence(draft: Draft, row: cells.Row) -> str:
     study = draft.study
     share, lower, upper = cells.percents(row)
-    who = "subjects" if study.group is None else f"those with {study.group_label} = {row['group']}"
+    who = f" for {study.group_label} = {row['group']}" * (study.group is not None)
     span = "" if math.isnan(row["lower"]) else f" (95% CI {lower}% to {upper}%)"
     when = _when(study, row["time"])
-    return f"By {when}, {share}% of {who} had had {study.event_name}{span}."
+    return f"By {when}, it was {share}%{who}{span}."
 
 
 def _turnbull(draft: Draft) -> None:

@@ -66,6 +66,7 @@ def _cox(draft: Draft) -> None:
     with draft.attempt("the forest plot"):
         _forest(draft, tables)
     _findings(draft, tables["Cox"], hazard_name(draft))
+    _spline_findings(draft, "cox", hazard_name(draft))
     with draft.attempt("the test of proportional hazards"):
         _proportionality(draft, cox, tables.get("Weighted Cox"))
 
@@ -126,6 +127,17 @@ def _findings(draft: Draft, table: pd.DataFrame, measure: str, as_much: str = "a
         draft.find(worded.label, [sentences.ratio_sentence(worded, row, measure, as_much)])
 
 
+def _spline_findings(draft: Draft, name: str, measure: str) -> None:
+    terms = draft.study.design.terms
+    if not any(map(is_spline, terms)):
+        return
+    tests = draft.keep(f"{name}_term_tests", draft.models[name].call("term_tests"))
+    for term, p_value in zip(terms, tests["p_value"], strict=False):
+        if is_spline(term) and len(term.variables) == 1 and not math.isnan(p_value):
+            column = term.variables[0].columns[0]
+            draft.find(column, [sentences.curve_sentence(measure, column, [p_value])])
+
+
 def _proportionality(draft: Draft, cox: Step, weighted: pd.DataFrame | None) -> None:
     study = draft.study
     step = cox.call("ph_test")
@@ -164,7 +176,9 @@ def _fine_gray(draft: Draft) -> None:
     columns = _ratios(draft, fit, "Ratio (95% CI)")
     caption = f"Subdistribution hazard ratios for {study.event_name}{_adjustment(draft)}."
     table = draft.table("fine_gray", fit.call("table"), caption, columns, _notes(fit))
-    _findings(draft, table, f"the subdistribution hazard of {study.event_name}")
+    measure = f"the subdistribution hazard of {study.event_name}"
+    _findings(draft, table, measure)
+    _spline_findings(draft, "fine_gray", measure)
     draft.methods.append("Subdistribution hazard ratios come from Fine-Gray regression.")
 
 

@@ -25,7 +25,9 @@ def write(draft: Draft) -> None:
     draft.section("Marker screen")
     screen = draft.model("screen", _screen(draft))
     result = screen.value
-    draft.say(f"{result.title}.", *result.sample.describe(), *result.notes())
+    draft.say(f"{result.title}:", *result.sample.describe(), *result.match.notes())
+    for note in result.notes():
+        draft.say(note * (note not in result.match.notes()))
     draft.keep("screen", screen.call("table"))
     columns = _tau_column(bool(result.column_taus)) | {"Marker": "feature"}
     columns |= {"Gene": "gene"} if result.places is not None and "gene" in result.places else {}
@@ -68,9 +70,10 @@ def _screen(draft: Draft) -> Step:
         formula = f"{study.left_side(logged=True)} ~ 1"
         draft.say("This method is marginal: it does not adjust for the formula's terms.")
     options: dict[str, object] = {"taus": request.taus} if in_time else {"per": "sd"}
-    options |= {name: to for name, to in request.subjects.items() if name != "cluster"}
-    if request.subjects["cluster"] is not None:
-        draft.say("The screen treats patients as independent, whatever their cluster.")
+    options |= request.subjects
+    if study.cause is not None:
+        outcome = "the time to any event" if in_time else f"the hazard of {study.event_name}"
+        draft.say(f"Markers are tested against {outcome}.")
     return LIBRARY.call(
         "screen", formula, study.rows, **inputs, method=request.screen, seed=request.seed, **options
     )

@@ -184,4 +184,5 @@ def _dose_response(draft: Draft, fit: Step, column: str) -> None:
     caption = f"Tests of the curve for {column}."
     tests = draft.table(f"{name}_tests", curve.call("tests"), caption, columns)
     for tau, rows in tests.dropna(subset="p_value").groupby("tau"):
-        draft.find(column, [sentences.curve_sentence(column, float(tau), list(rows["p_value"]))])
+        measure = draft.study.name_percentile(float(tau))
+        draft.find(column, [sentences.curve_sentence(measure, column, list(rows["p_value"]))])

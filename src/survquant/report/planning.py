@@ -1,0 +1,104 @@
+"""Checks a request against the data, and finds its rows, groups, cause and unit."""
+
+import ast
+from collections.abc import Hashable
+
+import numpy as np
+
+from survquant.data.columns import Factor, series
+from survquant.data.files.opening import local_path
+from survquant.data.formula import Expression, parse_formula
+from survquant.data.outcome import outcome_terms
+from survquant.errors import InputError, listing
+from survquant.report.script import LIBRARY, Script, Step
+from survquant.report.source import Loaded, unit_in
+from survquant.report.study import TIME_COLUMNS, Request, Study, unlogged
+from survquant.trials.formulas import (
+    read_variable,
+)
+from survquant.trials.participants import Participants
+
+MOST_GROUPS = 12
+
+
+def plan(request: Request, source: Loaded, script: Script) -> Study:
+    """Check a request against the data. What is wrong here stops the whole report."""
+    formula, frame = parse_formula(request.formula), source.frame
+    outcome = outcome_terms(formula.outcome)
+    if outcome.kind == "entry" and request.subjects["id"] is None:
+        raise InputError(
+            "With Surv(start, stop, event), several rows may be one subject's. Name the column "
+            "that identifies the subject with id=."
+        )
+    if request.features is not None and request.subjects["id"] is None:
+        raise InputError("Features are matched to patients by ID. Name its column with id=.")
+    for path in request.files().values():
+        local_path(path)
+    group = None if request.group is None else read_variable("group=", request.group, frame)
+    for column in [*request.baseline, *filter(None, [request.received])]:
+        series(frame, column)
+    script.comment("The data, and the rows that have everything that the formula needs")
+    if source.path is None:
+        script.lines.append("# Set `data` to the table that was analysed before running this.")
+    data = source.step if source.path is None else script.keep("data", source.step)
+    extra = [name for name in group.columns if name not in formula.columns] if group else []
+    people = script.keep("people", _participants(request, data, extra))
+    rows = script.keep("cohort", people.get("data"))
+    group, groups = _find_groups(people.value, group)
+    cause = _find_cause(request.cause, people.value)
+    unit = _find_unit(request.unit, unlogged(outcome.times[-1]), source)
+    return Study(request, source, people, rows, group, groups, cause, unit)
+
+
+def _participants(request: Request, data: Step, required: list[str]) -> Step:
+    options = {"censored": None if request.cause is None else request.censored, **request.subjects}
+    try:
+        return LIBRARY.call(
+            "participants", request.formula, data, required=required or None, **options
+        )
+    except InputError as error:
+        advice = "name the event of interest with cause="
+        message = str(error).replace("use cumulative_incidence or fine_gray", advice)
+        raise InputError(message) from None
+
+
+def _find_groups(
+    people: Participants, chosen: Expression | None
+) -> tuple[Expression | None, Factor | None]:
+    """The chosen variable, or else the formula's first factor or variable with two values."""
+    scope = people.scope()
+    for variable in [chosen] if chosen else people.cohort.design.formula.variables:
+        values = scope.values(variable)
+        if not isinstance(values, Factor) and values.ndim > 1:
+            continue
+        if not (chosen or isinstance(values, Factor) or len(np.unique(values)) == 2):
+            continue
+        groups = scope.labels(variable).trimmed()
+        if 1 < len(groups.levels) <= MOST_GROUPS:
+            return variable, groups
+    if chosen:
+        raise InputError(
+            f"A report compares from 2 to {MOST_GROUPS} groups, which {chosen.label!r} does not "
+            "mark. Group a measurement with cut() or quantile_groups()."
+        )
+    return None, None
+
+
+def _find_cause(wanted: Hashable | None, people: Participants) -> Hashable | None:
+    causes = people.cohort.outcome.causes
+    matches = [cause for cause in causes if cause == wanted or str(cause) == str(wanted)]
+    if wanted is not None and not matches:
+        raise InputError(f"No event has the cause {wanted!r}. The causes are {listing(causes)}.")
+    return matches[0] if matches else None
+
+
+def _find_unit(given: str | None, time: Expression, source: Loaded) -> str | None:
+    known = None
+    if isinstance(time.tree, ast.Name):
+        known = source.unit if time.label in TIME_COLUMNS and source.unit else unit_in(time.label)
+    if given and known and unit_in(given) and unit_in(given) != known:
+        raise InputError(
+            f"{time.label!r} is in {known}, and unit= only names the unit. To work in {given}, "
+            "convert it in the formula, as in Surv(time / 365.25, event) for days to years."
+        )
+    return given or known
