@@ -214,7 +214,7 @@ def test_plots_draw_users_text_as_typed(lung):
     figures = [test.plot(), test.plot(0.4), fit.worm().plot(), fit.worm(r"$\age$").plot()]
     assert [len(figure.axes) for figure in figures] == [3, 3, 1, 4]
     np.testing.assert_allclose(
-        figures[1].axes[0].lines[-1].get_ydata(), test.paths[r"$\age$"].sums[0, 1]
+        figures[1].axes[0].lines[-1].get_ydata(), test.paths[r"$\age$"].sums[0, 1, :-1]
     )
     figures[0].savefig(io.BytesIO(), dpi=30)
     figures[3].savefig(io.BytesIO(), dpi=30)
@@ -224,7 +224,7 @@ def test_plots_draw_users_text_as_typed(lung):
     ("call", "message"),
     [
         (lambda fit, _: fit.effect_tests(between=(0.5, 0.2)), "two rising taus"),
-        (lambda fit, _: fit.lack_of_fit(between=(10, 50)), "between 0 and 1"),
+        (lambda fit, _: fit.lack_of_fit(between=(10, 50)), "The median is 0.5"),
         (lambda fit, _: fit.lack_of_fit().plot(0.33), "choices are"),
         (lambda fit, _: fit.worm("agee"), "Did you mean 'age'"),
         (lambda fit, data: fit.worm(data["karnofsky"][::-1]), "same rows"),

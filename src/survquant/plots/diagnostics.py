@@ -27,6 +27,8 @@ def plot_cumulated(
     shown = np.sort(np.argsort([path[3] for path in paths], kind="stable")[:_MOST_PANELS])
     figure, grid = panels(len(shown), height=2.8 if len(shown) < 4 else 2.3)
     for axes, (name, cuts, sums, p_value) in zip(grid, (paths[at] for at in shown), strict=True):
+        if len(cuts) > 10:  # every path ends at zero, at a maximum that may be an outlier
+            cuts, sums = cuts[:-1], sums[:, :-1]
         null = axes.plot(cuts, sums[1:].T, color=GUIDE, alpha=0.35, linewidth=0.6)
         (observed,) = axes.plot(cuts, sums[0], color=COLOURS[1], linewidth=1.8)
         axes.set_title(f"p = {format_p(p_value)}", fontsize=FONT_SIZE + 1)
