@@ -35,7 +35,11 @@ def read(terms, data=DATA, **options):
         ("x:z + arm + x", ["x:z", "arm[placebo]", "x"]),
         ("arm * x", ["arm[placebo]", "x", "arm[placebo]:x"]),
         ("arm + arm:x", ["arm[placebo]", "arm[drug]:x", "arm[placebo]:x"]),
-        ("(x + z + t)^2 - x:t", ["x", "x:z", "z", "z:t", "t"]),
+        ("(x + z + t)^2 - x:t", ["x", "z", "t", "x:z", "z:t"]),
+        (
+            "arm:I(z > 1)",
+            ["arm[drug]:I(z > 1)[True]", *(f"arm[placebo]:I(z > 1)[{b}]" for b in (False, True))],
+        ),
         ("factor(arm, ref='placebo') + factor(z, ref=2)", ["arm[drug]", "z[1]", "z[3]"]),
         ("cut(x, [45, 55])", ["x[>45 to 55]", "x[>55]"]),
         ("quantile_groups(x, 3)", ["x[Q2]", "x[Q3]"]),

@@ -23,7 +23,14 @@ from survquant.data.columns import (
 from survquant.data.design import Design, build_design, read_groups
 from survquant.data.expressions import Scope
 from survquant.data.formula import Formula, parse_formula
-from survquant.data.outcome import SPELLINGS, Kind, Outcome, outcome_terms, read_outcome
+from survquant.data.outcome import (
+    SPELLINGS,
+    Kind,
+    Outcome,
+    OutcomeTerms,
+    outcome_terms,
+    read_outcome,
+)
 from survquant.data.rank import check_rank
 from survquant.errors import InputError, listing
 
@@ -100,12 +107,15 @@ class Needs:
         covariates: "groups" for a curve, "intercept" for a regression that has one, and
             "baseline" for one whose baseline hazard stands in for it.
         specials: Which of "strata" and "offset" apply.
+        undo_logs: Read `Surv(log(time), event)` as `Surv(time, event)`, once it is checked, for a
+            model that depends only on the order of the times.
     """
 
     name: str
     outcomes: Collection[Kind]
     covariates: Literal["groups", "intercept", "baseline"]
     specials: Collection[str] = ()
+    undo_logs: bool = False
 
 
 def read_cohort(
@@ -149,7 +159,11 @@ def read_cohort(
     weights = None if weights is None else weights[rows]
 
     outcome = read_outcome(terms, scope, signed="left" in needs.outcomes, censored=censored)
+    if needs.undo_logs and outcome.log_base:
+        outcome = read_outcome(terms.without_logs(), scope, signed=False, censored=censored)
     is_curve = needs.covariates == "groups"
+    if not is_curve:
+        _refuse_time_as_covariate(parsed, terms)
     design, covariates = build_design(
         replace(parsed, terms=()) if is_curve else parsed,
         scope,
@@ -188,6 +202,19 @@ def _check_supported(formula: Formula, kind: Kind, needs: Needs) -> None:
             raise InputError(
                 f"{needs.name} takes no {special}() term. Remove it, or use "
                 f"{parts[0].label} as an ordinary term."
+            )
+
+
+def _refuse_time_as_covariate(formula: Formula, terms: OutcomeTerms) -> None:
+    """Start-stop rows are let through, since rows split at chosen times may rightly use them."""
+    if len(terms.times) > 1 or terms.event is None:
+        return
+    for variable in formula.variables:
+        if set(terms.times[0].columns) <= set(variable.columns):
+            raise InputError(
+                f"The term {variable.label} holds the outcome, {terms.times[0].label}, which is "
+                "not known at the start of follow-up. Remove it. For an effect that changes with "
+                'time, cox takes time_effects={"x": "log"}.'
             )
 
 

@@ -17,6 +17,8 @@ Frame: TypeAlias = Any
 
 _NUMBER_KINDS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
 _CALENDAR_KINDS = {"date", "datetime", "datetime64", "timedelta", "timedelta64", "period"}
+_EXACT_WHOLE_NUMBERS = 2**53
+_MOST_DECIMALS = 6
 
 
 @dataclass(frozen=True)
@@ -64,11 +66,20 @@ def as_frame(data: Frame) -> pd.DataFrame:
         except ValueError as error:
             raise InputError(f"The dict is not a table: {error}.") from error
     if hasattr(data, "to_pandas"):
-        return as_frame(data.to_pandas())
+        frame = as_frame(data.to_pandas())
+        return _sort_categories(frame) if type(data).__module__.startswith("polars") else frame
     raise InputError(
         f"The data must be a pandas, Polars or Arrow table, not {type(data).__name__}. "
         "Read a file with survquant.read_table."
     )
+
+
+def _sort_categories(frame: pd.DataFrame) -> pd.DataFrame:
+    """Only an enum declares an order in Polars. A categorical's levels come as the rows do."""
+    for name, kind in frame.dtypes.items():
+        if isinstance(kind, pd.CategoricalDtype) and not kind.ordered:
+            frame[name] = frame[name].cat.reorder_categories(kind.categories.sort_values())
+    return frame
 
 
 def series(frame: pd.DataFrame, name: str) -> pd.Series:
@@ -94,7 +105,9 @@ def read_column(frame: pd.DataFrame, name: str) -> Values:
     """A column as numbers with NaN for missing, or else as a factor with sorted levels."""
     column = series(frame, name)
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuf":
-        return column.to_numpy(dtype=np.float64)
+        return _read_numbers(column)
+    if isinstance(column.dtype, pd.ArrowDtype) and hasattr(column.dtype.pyarrow_dtype, "ordered"):
+        column = column.array.__arrow_array__().to_pandas()  # type: ignore[attr-defined]
     if isinstance(column.dtype, pd.CategoricalDtype):
         return Factor(column.cat.codes.to_numpy(np.int64), tuple(column.cat.categories.tolist()))
     kind = types.infer_dtype(column, skipna=True)
@@ -104,10 +117,38 @@ def read_column(frame: pd.DataFrame, name: str) -> Values:
             "months or years first, for example with survquant.follow_up."
         )
     if kind in _NUMBER_KINDS or column.isna().all():
-        return pd.to_numeric(column).to_numpy(dtype=np.float64, na_value=np.nan)
+        return _read_numbers(pd.to_numeric(column))
     if kind == "boolean":
         return logical(column.to_numpy(dtype=bool, na_value=False), column.isna().to_numpy())
     return _text_factor(column if kind == "string" else column.map(str, na_action="ignore"))
+
+
+def _read_numbers(column: pd.Series) -> Values:
+    if isinstance(column.dtype, np.dtype):
+        numbers = column.to_numpy(dtype=np.float64)
+    else:
+        numbers = column.to_numpy(dtype=np.float64, na_value=np.nan)
+    if column.dtype.kind in "iu" and np.fmax.reduce(numbers, initial=0) >= _EXACT_WHOLE_NUMBERS:
+        return _whole_labels(column)  # as floats, neighbouring codes would merge
+    is_single = column.dtype.kind == "f" and getattr(column.dtype, "itemsize", 8) == 4
+    return _as_typed(numbers) if is_single else numbers
+
+
+def _as_typed(numbers: Floats) -> Floats:
+    """The short decimals, if any, that a float32 column stands for, so that its 0.1 equals 0.1."""
+
+    def fits(some: Floats, decimals: int) -> bool:
+        return np.array_equal(some.round(decimals).astype(np.float32), some, equal_nan=True)
+
+    for decimals in range(_MOST_DECIMALS + 1):
+        if fits(numbers[:100], decimals) and fits(numbers, decimals):
+            return numbers.round(decimals)
+    return numbers
+
+
+def _whole_labels(column: pd.Series) -> Factor:
+    codes, levels = pd.factorize(column, sort=True)
+    return Factor(codes.astype(np.int64, copy=False), tuple(levels.tolist()))
 
 
 def _text_factor(column: pd.Series) -> Factor:
@@ -123,9 +164,12 @@ def read_labels(frame: pd.DataFrame, name: str) -> Factor:
     """A column of IDs as a factor. Large whole numbers stay exact."""
     column = series(frame, name)
     if types.is_integer_dtype(column.dtype):
-        codes, levels = pd.factorize(column, sort=True)
-        return Factor(codes.astype(np.int64, copy=False), tuple(levels.tolist()))
-    return as_factor(read_column(frame, name))
+        return _whole_labels(column)
+    values = read_column(frame, name)
+    if not isinstance(values, Factor):
+        problem = f"{name!r} is a float with too many digits to tell one ID from the next"
+        refuse_rows(values >= _EXACT_WHOLE_NUMBERS, frame.index, problem, "Read it as text.")
+    return as_factor(values)
 
 
 def logical(truth: Bools, unknown: Bools) -> Factor:
@@ -143,7 +187,7 @@ def as_factor(values: Values) -> Factor:
     if isinstance(values, Factor):
         return values
     codes, levels = pd.factorize(values, sort=True)
-    whole = bool(np.all((np.abs(levels) < 2**53) & (levels == np.floor(levels))))
+    whole = bool(np.all((np.abs(levels) < _EXACT_WHOLE_NUMBERS) & (levels == np.floor(levels))))
     labels = levels.astype(np.int64) if whole else levels
     return Factor(codes.astype(np.int64, copy=False), tuple(labels.tolist()))
 
@@ -204,6 +248,17 @@ def check_spelling(factor: Factor, label: str, index: pd.Index) -> None:
                 f"only in case or spaces (see {name_rows(index, rarer)}). Spell them alike or, "
                 f"if they are different groups, write factor({label}, exact=True)."
             )
+
+
+def refuse_unseen(factor: Factor, levels: Sequence[Hashable], label: str, index: pd.Index) -> None:
+    """Refuse new rows with a label that the fitted rows never had."""
+    known = set(levels)
+    unseen = factor.lookup([level not in known for level in factor.levels], False)
+    if unseen.any():
+        raise InputError(
+            f"{label!r} has {_cells(factor, unseen, index)}, which the model has not seen. "
+            f"Use one of {listing(levels)}."
+        )
 
 
 def name_rows(index: pd.Index, rows: Bools) -> str:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import islice, product
 from typing import Any
 
 import numpy as np
@@ -19,8 +19,8 @@ from survquant.data.columns import (
     check_not_numbers,
     check_spelling,
     is_missing,
-    name_rows,
     refuse_rows,
+    refuse_unseen,
 )
 from survquant.data.expressions import Scope
 from survquant.data.formula import Expression, Formula
@@ -45,6 +45,11 @@ class Term:
     variables: tuple[Expression, ...]
     pieces: tuple[range, ...]
     columns: range
+
+    def cells(self) -> Iterator[tuple[int, ...]]:
+        """The pieces that each column multiplies. The first product may be the reference."""
+        skipped = math.prod(map(len, self.pieces)) - len(self.columns)
+        return islice(product(*self.pieces), skipped, None)
 
 
 @dataclass(frozen=True)
@@ -99,6 +104,11 @@ class Design:
     def encode(self, new: Frame) -> Covariates:
         """Code new rows as the fitted ones were. A row with a missing value is all NaN."""
         frame = as_frame(new)
+        if absent := [name for name in self.formula.columns if name not in frame.columns]:
+            raise InputError(
+                f"The new rows need the column{'s' * (len(absent) > 1)} {listing(absent)}. "
+                f"They have {listing(frame.columns)}."
+            )
         scope = Scope(frame, frame.index, fitting=False, learned=self.learned)
         values = {part: self._conform(part, scope) for part in self.formula.variables}
         x = _fill(self.terms, values, scope)
@@ -225,16 +235,22 @@ def _lay_out(
     if formula.intercept or not intercept:
         present.add(frozenset())
     for variables in formula.terms:
-        pieces = []
+        pieces, has_reference = [], False
         for variable in variables:
             value, rest = values[variable], frozenset(variables) - {variable}
             if isinstance(value, Factor):
                 pieces.append(range(rest in present, len(value.levels)))
+                has_reference |= rest in present
                 present.add(rest)
             else:
                 pieces.append(range(1 if value.ndim == 1 else value.shape[1]))
         start = terms[-1].columns.stop if terms else 0
-        columns = range(start, start + math.prod(map(len, pieces)))
+        # The cells of factors that keep every level add up to the product of the other variables.
+        numeric = frozenset(part for part in variables if not isinstance(values[part], Factor))
+        full = not has_reference and len(variables) - len(numeric) > 1
+        drops_cell = full and numeric in present and all(np.ndim(values[v]) == 1 for v in numeric)
+        present |= {numeric} if full else set()
+        columns = range(start, start + math.prod(map(len, pieces)) - drops_cell)
         name = ":".join(variable.label for variable in variables)
         terms.append(Term(name, variables, tuple(pieces), columns))
     return tuple(terms)
@@ -247,7 +263,7 @@ def _column_names(term: Term, values: dict[Expression, Values]) -> Iterator[str]
             return f"{short_label(variable)}[{value.levels[piece]}]"
         return variable.label if value.ndim == 1 else f"{short_label(variable)}[{piece + 1}]"
 
-    for pieces in product(*term.pieces):
+    for pieces in term.cells():
         yield ":".join(map(name, term.variables, pieces)) or INTERCEPT
 
 
@@ -263,7 +279,7 @@ def _fill(terms: Sequence[Term], values: dict[Expression, Values], scope: Scope)
             _refuse_infinite(value, variable, scope)
     x = np.empty((len(scope.index), terms[-1].columns.stop if terms else 0), order="F")
     for term in terms:
-        for at, pieces in zip(term.columns, product(*term.pieces), strict=True):
+        for at, pieces in zip(term.columns, term.cells(), strict=True):
             first, *others = list(map(piece_of, term.variables, pieces)) or [1.0]
             x[:, at] = first
             for other in others:
@@ -288,13 +304,7 @@ def _offset(formula: Formula, scope: Scope) -> Floats | None:
 
 
 def _recode(factor: Factor, levels: Levels, label: str, scope: Scope) -> Factor:
+    refuse_unseen(factor, levels, label, scope.index)
     position = {level: code for code, level in enumerate(levels)}
     codes = factor.lookup([position.get(level, -1) for level in factor.levels], -1)
-    unseen = (codes < 0) & (factor.codes >= 0)
-    if unseen.any():
-        raise InputError(
-            f"{label!r} has {listing(factor[unseen].trimmed().levels)} in "
-            f"{name_rows(scope.index, unseen)}, which the model has not seen. "
-            f"Use one of {listing(levels)}."
-        )
     return replace(factor, codes=codes, levels=levels)

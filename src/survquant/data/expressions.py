@@ -22,6 +22,7 @@ from survquant.data.columns import (
     logical,
     read_column,
     refuse_rows,
+    refuse_unseen,
 )
 from survquant.data.formula import Expression, label_of
 from survquant.errors import InputError, check_choice, nearest
@@ -149,11 +150,20 @@ class Scope:
             truth = _ORDERINGS[type(operator)](first, second)
             return logical(truth, np.isnan(first) | np.isnan(second))
         factor = self._factor(left, left)
-        for label in wanted:
-            if self.fitting and isinstance(label, str):
-                _position(factor, label, left)
-        found = factor.lookup([level in wanted for level in factor.levels], False)
+        if any(isinstance(label, str) for label in wanted):
+            self._check_labels(factor, wanted, left)
+        found = factor.lookup([_is_among(level, wanted) for level in factor.levels], False)
         return logical(found == isinstance(operator, ast.In | ast.Eq), is_missing(factor))
+
+    def _check_labels(self, factor: Factor, wanted: list[Hashable], node: ast.expr) -> None:
+        """A mistyped label, in the formula or in new rows, would quietly compare as false."""
+        key = f"labels of {label_of(node)}"
+        if self.fitting:
+            self.learned[key] = factor.levels
+            for label in wanted:
+                _position(factor, label, node)
+        else:
+            refuse_unseen(factor, self.learned[key], label_of(node), self.index)
 
     def _call(self, node: ast.Call, name: str) -> Values:
         if name in _ARITHMETIC and not node.keywords:
@@ -282,8 +292,14 @@ def _increasing(points: Floats, node: ast.expr, remedy: str) -> Floats:
     return points
 
 
-def _position(factor: Factor, level: Hashable, node: ast.expr) -> int:
-    if level not in factor.levels:
-        hint = nearest(level, factor.levels)
-        raise InputError(f"{label_of(node)!r} never has the value {level!r}. {hint}")
-    return factor.levels.index(level)
+def _is_among(level: Hashable, wanted: list[Hashable]) -> bool:
+    """Codes match whether they are stored, or written, as numbers or as text."""
+    return level in wanted or str(level) in map(str, wanted)
+
+
+def _position(factor: Factor, wanted: Hashable, node: ast.expr) -> int:
+    for place, level in enumerate(factor.levels):
+        if _is_among(level, [wanted]):
+            return place
+    hint = nearest(wanted, factor.levels)
+    raise InputError(f"{label_of(node)!r} never has the value {wanted!r}. {hint}")

@@ -170,6 +170,8 @@ def _expand(right: str) -> tuple[list[list[str]], bool]:
     if _most_terms(parser.get_ast(right)) > MAX_TERMS:
         raise InputError(f"The formula expands to more than {MAX_TERMS:,} terms. Use fewer.")
     products = [[part.expr for part in term.factors] for term in parser.get_terms(right).root]
+    if any(token.token == "**" for token in parser.get_tokens(right)):
+        products.sort(key=len)  # a power has no written order, so main effects lead, as in R
     return [product for product in products if product != ["1"]], ["1"] in products
 
 
@@ -242,6 +244,10 @@ _OTHER_SPELLINGS = {
     "as.factor": "Write factor(x).",
     "c": "Write a list as [1, 2].",
     "cluster": "Pass cluster= as an option.",
+    "tt": "Pass time_effects= as an option.",
+    "poly": "Write x + I(x^2).",
+    "pspline": "Write rcs(x) for a spline.",
+    "relevel": "Write factor(x, ref=...).",
     "ns": "Write rcs(x) for a spline.",
     "bs": "Write rcs(x) for a spline.",
 }
@@ -265,7 +271,9 @@ def _special(terms: list[tuple[Expression, ...]], function: str) -> tuple[Expres
     for term in terms:
         if any(part.function == function for part in term):
             if len(term) > 1:
-                raise InputError(f"{function}() cannot be part of an interaction.")
+                remedy = " For an effect in each stratum, write x:group + strata(group)."
+                remedy *= function == "strata"
+                raise InputError(f"{function}() cannot be part of an interaction.{remedy}")
             if isinstance(term[0].tree, ast.Call) and term[0].tree.keywords:
                 raise InputError(f"{function}() takes columns and no options.")
             arguments += term[0].arguments

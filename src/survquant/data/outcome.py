@@ -2,13 +2,13 @@
 
 import ast
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from survquant.arrays import Bools, Floats, Ints
-from survquant.data.columns import is_missing, refuse_rows
+from survquant.data.columns import as_factor, check_spelling, is_missing, refuse_rows
 from survquant.data.events import read_causes, read_events
 from survquant.data.expressions import Scope
 from survquant.data.formula import Expression
@@ -80,6 +80,10 @@ class OutcomeTerms:
             gaps[self.event.label] = is_missing(scope.values(self.event))
         return gaps
 
+    def without_logs(self) -> "OutcomeTerms":
+        """The same outcome in the data's units, if its times are logarithms."""
+        return replace(self, times=tuple(time.arguments[0] for time in self.times))
+
 
 def outcome_terms(left: Expression | None) -> OutcomeTerms:
     """Take `Surv(...)` or `Interval(...)` apart."""
@@ -97,6 +101,8 @@ def outcome_terms(left: Expression | None) -> OutcomeTerms:
                 return OutcomeTerms("left", parts[:1], parts[1])
             case "Surv", 3, []:
                 return OutcomeTerms("entry", parts[:2], parts[2])
+            case "Surv", _, ["type='interval2'"]:
+                raise InputError("For interval censoring, write Interval(lower, upper).")
     raise InputError(
         f"The formula must start with its outcome: {', '.join(SPELLINGS.values())}, "
         "or Surv(y) if nothing is censored."
@@ -134,7 +140,9 @@ def read_outcome(
     elif censored is None:
         event, meaning = read_events(scope.values(terms.event), terms.event.label, scope.index)
     else:
-        cause, causes = read_causes(scope.values(terms.event), terms.event.label, censored)
+        labels = as_factor(scope.values(terms.event))
+        check_spelling(labels, terms.event.label, scope.index)
+        cause, causes = read_causes(labels, terms.event.label, censored)
         event, meaning = cause > 0, f"{terms.event.label} other than {censored!r}"
     entry = entries[0] if entries else None
     log_base = _log_base(terms.times[-1])
