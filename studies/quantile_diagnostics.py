@@ -18,7 +18,7 @@ DESIGNS = {
 
 
 def cohort(n, seed, *, wrong=False, fanning=False, cluster=None, sampling_weights=None):
-    """A response `y` that is about 30% censored, and more so if `treated`.
+    """A response `y` that is about a quarter censored, and more so if `treated`.
 
     The percentiles are linear. `dose` shifts them all alike and `noise` does nothing. With
     `fanning`, `age` multiplies the spread of a Weibull time by up to four. If `wrong`, `noise`
