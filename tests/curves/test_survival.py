@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import special
 
 import survquant as sq
 from studies.curves_coverage import percentages
@@ -176,7 +177,7 @@ def test_one_cluster_gives_no_standard_error(lung):
     [
         (lambda fit: fit.percentile_differences(0.5), "two or more groups"),
         (lambda fit: fit.restricted_mean(-1), "before the curves start"),
-        (lambda fit: fit.percentiles(50), "between 0 and 1"),
+        (lambda fit: fit.percentiles(50), "taus must"),
         (lambda fit: fit.at(np.nan), "finite"),
         (lambda fit: fit.table(level=95), "level"),
         (lambda fit: fit.plot(scale="log"), "scale"),
@@ -199,3 +200,34 @@ def test_a_row_that_the_next_continues_is_not_a_censoring():
     data = {"id": [1, 1, 2, 2], "start": [0, 1, 0, 3], "stop": [1, 5, 2, 4], "event": [0, 1, 0, 0]}
     table = sq.kaplan_meier("Surv(start, stop, event) ~ 1", data, id="id").table()
     assert_array_equal(table["censored"], [0, 1, 1, 0])
+
+
+def test_a_difference_in_survival_from_the_figures_of_r(lung):
+    found = sq.kaplan_meier(SEX, lung).differences([1, 365, 1000])
+    expected = [0.3360878346 - 0.5264630302, np.hypot(0.05973685399, 0.04342358884)]
+    assert_allclose(found.loc[1, ["estimate", "std_error"]].astype(float), expected)
+    assert list(found["note"]) == ["no variation before this time", "", "follow-up ends at 965"]
+    assert list(found.columns[:3]) == ["group", "reference", "time"]
+
+
+@pytest.mark.parametrize("model", [sq.kaplan_meier, sq.nelson_aalen, sq.cumulative_incidence])
+def test_a_difference_allows_for_shared_clusters(lung, model):
+    data = lung.assign(site=lung["age"] % 5, weight=1.0)
+    if model is sq.cumulative_incidence:
+        data["event"] *= 1 + data["age"] % 2
+
+    def differences(rows):
+        return model(SEX, rows, sampling_weights="weight", cluster="site").differences([180, 365])
+
+    found = differences(data)
+    nudged = (data.assign(weight=1 + 1e-6 * (data["site"] == site)) for site in range(5))
+    slopes = [(differences(rows)["estimate"] - found["estimate"]) / 1e-6 for rows in nudged]
+    assert_allclose(found["std_error"], np.linalg.norm(slopes, axis=0), rtol=1e-4)
+
+
+def test_heavy_ties_do_not_make_a_difference_look_certain(lung):
+    fit = sq.kaplan_meier(SEX, lung.assign(time=np.ceil(lung["time"] / 365)))
+    # The medians are 2 and 1 years only while women's survival at 1 year is above a half.
+    women = fit.at(1).iloc[0]
+    tail = special.ndtr((0.5 - women.estimate) / women.std_error)
+    assert fit.percentile_differences(0.5)["p_value"].item() == pytest.approx(tail, rel=0.2)

@@ -89,10 +89,8 @@ class Group:
         """The covariance of two groups' sums, which is zero unless they share clusters."""
         if self.influence is None or other.influence is None or self.influence.units is None:
             return 0.0
-        ours, theirs = (
-            self.influence.totals(effect[None]),
-            other.influence.totals(other_effect[None]),
-        )
+        ours = self.influence.totals(np.atleast_2d(effect))
+        theirs = other.influence.totals(np.atleast_2d(other_effect))
         return float(ours @ theirs)
 
 

@@ -113,7 +113,8 @@ def _incidence(group: Group, place: int, cause: Hashable) -> Steps:
     paths = group.covariances(gain, loss)
     variance = paths[0, 0] - 2 * incidence * paths[0, 1] + incidence**2 * paths[1, 1]
     std_error = np.where(incidence < 1, np.sqrt(np.maximum(variance, 0)), np.nan)
-    return Steps({"cause": cause, "group": group.label}, group, events, incidence, std_error)
+    labels = {"cause": cause, "group": group.label}
+    return Steps(labels, group, events, incidence, std_error, lambda now: gain - now * loss)
 
 
 def _any_cause(group: Group) -> Group:

@@ -41,6 +41,9 @@ class LogRank(Result):
         expected: The events that it would have if hazards were equal.
         scores: Observed minus expected events, summed with the test's weights over time.
         covariance: The covariance of the scores.
+        statistic: The chi-square statistic.
+        df: Its degrees of freedom.
+        p_value: Its p-value.
     """
 
     weighting: Weighting

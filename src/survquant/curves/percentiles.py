@@ -49,8 +49,8 @@ class Percentile:
         highest = 1 - self.survival.min(initial=1)
         return f"the curve stops at tau = {np.floor(1000 * highest + 1e-7) / 1000:g}"
 
-    def bootstrap_sd(self) -> float:
-        """The spread over endless multiplier replicates, or NaN if too many would fall short.
+    def replicates(self) -> "_Replicates | None":
+        """Where endless multiplier replicates would fall, unless too many would fall short.
 
         A replicate's percentile is at most t if its curve is then at most 1 − tau. That curve has
         a beta distribution: exactly with no censoring, and otherwise with the same variance.
@@ -64,9 +64,22 @@ class Percentile:
         is_past = np.arange(near.start, near.stop) >= self.step
         reached = np.maximum.accumulate(np.where(np.isnan(reached), is_past, reached))
         if reached[-1] < 1 - MOST_FAILED:
-            return np.nan
-        chances, gaps = np.diff(reached, prepend=0) / reached[-1], self.times[near] - self.estimate
-        return float(np.sqrt(chances @ (gaps - chances @ gaps) ** 2))
+            return None
+        return _Replicates(self.times[near], np.diff(reached, prepend=0) / reached[-1])
+
+
+@dataclass(frozen=True, eq=False)
+class _Replicates:
+    times: Floats
+    chances: Floats
+
+    def spread(self) -> float:
+        return float(np.sqrt(self.chances @ (self.times - self.chances @ self.times) ** 2))
+
+    def chance_of_tie(self, other: "_Replicates") -> float:
+        """How often one of these equals an independent one of the other's."""
+        _, ours, theirs = np.intersect1d(self.times, other.times, True, True)
+        return float(self.chances[ours] @ other.chances[theirs])
 
 
 def locate(group: Group, survival: Floats, std_error: Floats, taus: Floats) -> list[Percentile]:
@@ -106,32 +119,37 @@ def describe(percentile: Percentile, level: float) -> Row:
 
 def difference(reference: Percentile, other: Percentile, level: float) -> Row:
     """A difference in percentiles, with the interval that the multiplier bootstrap would give."""
-    estimate = std_error = np.nan
+    estimate, std_error, least = other.estimate - reference.estimate, np.nan, 0.0
     if short := [side for side in (reference, other) if np.isinf(side.estimate)]:
-        note = f"not reached in {str(short[0].group.label)!r}: {short[0].shortfall()}"
+        estimate, note = (
+            np.nan,
+            f"not reached in {str(short[0].group.label)!r}: {short[0].shortfall()}",
+        )
     else:
-        estimate = other.estimate - reference.estimate
-        std_error, note = _error_of_difference(reference, other)
-    columns = wald_columns(estimate, std_error, level)
-    return {name: column.item() for name, column in columns.items()} | {"note": note}
+        std_error, least, note = _uncertainty(reference, other)
+    row = {name: value.item() for name, value in wald_columns(estimate, std_error, level).items()}
+    return row | {"p_value": np.maximum(row["p_value"], least), "note": note}
 
 
-def _error_of_difference(one: Percentile, other: Percentile) -> tuple[float, str]:
-    spreads = []
+def _uncertainty(one: Percentile, other: Percentile) -> tuple[float, float, str]:
+    """A difference's standard error, the least that its p-value can be, and why it has none."""
+    drawn = []
     for side in (one, other):
         label = str(side.group.label)
         if not side.group.has_variance:
-            return np.nan, ONE_CLUSTER
+            return np.nan, 0.0, ONE_CLUSTER
         if len(side.survival) < 2:
-            return np.nan, f"no interval: {label!r} has only one event time"
-        spreads.append(side.bootstrap_sd())
-        if np.isnan(spreads[-1]):
-            return np.nan, f"no interval: too near the end of follow-up in {label!r}"
-    variance = np.square(spreads).sum() - 2 * _correlation(one, other) * np.prod(spreads)
-    std_error = np.sqrt(max(variance, 0))
+            return np.nan, 0.0, f"no interval: {label!r} has only one event time"
+        if (replicates := side.replicates()) is None:
+            return np.nan, 0.0, f"no interval: too near the end of follow-up in {label!r}"
+        drawn.append(replicates)
+    first, second = (replicates.spread() for replicates in drawn)
+    correlation = _correlation(one, other)
+    std_error = np.sqrt(max(first**2 + second**2 - 2 * correlation * first * second, 0))
     if std_error <= 1e-9 * max(abs(one.estimate), abs(other.estimate)):
-        return np.nan, "no interval: resampling leaves it unchanged"
-    return std_error, ""
+        return np.nan, 0.0, "no interval: resampling leaves it unchanged"
+    # With few distinct times, replicates tie far more often than a normal tail says.
+    return std_error, 0.0 if correlation else drawn[0].chance_of_tie(drawn[1]), ""
 
 
 def _correlation(one: Percentile, other: Percentile) -> float:

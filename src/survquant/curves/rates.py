@@ -17,6 +17,7 @@ from survquant.data.cohort import Cohort, Needs, read_cohort
 from survquant.data.columns import Frame
 from survquant.data.outcome import tie_times
 from survquant.errors import InputError
+from survquant.inference.display import format_number
 from survquant.inference.result import Result
 from survquant.inference.wald import critical_value
 
@@ -64,12 +65,12 @@ class IncidenceRates(Result):
         return self._follow_up.copy()
 
     def summary_table(self) -> pd.DataFrame:
-        return self.table().drop(columns="std_error").rename(columns={"estimate": "rate"})
+        return self.table().drop(columns="std_error")
 
     def notes(self) -> list[str]:
         kind = "robust" if self.robust else "exact Poisson"
         median = self._follow_up["median"].iloc[-1]
-        length = "not reached" if np.isnan(median) else f"{median:,.6g}"
+        length = "not reached" if np.isnan(median) else format_number(median)
         return [
             f"Rates are per {self.per:,.10g} units of time at risk, with {kind} intervals.",
             f"Median follow-up is {length} (reverse Kaplan-Meier).",

@@ -2,7 +2,7 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -18,12 +18,13 @@ from survquant.data.design import short_label
 from survquant.errors import InputError, listing
 from survquant.inference.display import format_number
 from survquant.inference.result import Result
-from survquant.inference.wald import critical_value
+from survquant.inference.wald import critical_value, wald_columns
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 ONE_CLUSTER = "a robust variance needs several subjects or clusters"
+NO_VARIATION = "no variation before this time"
 Columns = dict[str, Any]
 LOGARITHM = re.compile(r"\blog(?:2|10|1p)?\(")
 
@@ -35,6 +36,8 @@ class Steps:
     Attributes:
         labels: The columns that name the curve in a table.
         events: The events that it counts at each time.
+        effects: Given the curve's value at some time, what one earlier event adds to that value,
+            with a row for each cause and a column for each time.
     """
 
     labels: dict[str, Hashable]
@@ -42,6 +45,11 @@ class Steps:
     events: Floats
     estimate: Floats
     std_error: Floats
+    effects: Callable[[float], Floats]
+
+    def effects_on(self, time: float, value: float) -> Floats:
+        times = self.group.table.times
+        return self.effects(value) * (times <= with_rounding(np.array([time]), times))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -98,6 +106,41 @@ class Curves(Result):
         chosen, curves = np.unique(read_numbers("times", times)), self._curves()
         parts = [self._read(curve, chosen, level) for curve in curves]
         return stack([curve.labels for curve in curves], parts)
+
+    def differences(self, times: ArrayLike, *, level: float = 0.95) -> pd.DataFrame:
+        """Each later group's curve minus that of the first, at chosen times."""
+        chosen, reference = np.unique(read_numbers("times", times)), self._reference()
+        labels, parts = [], []
+        for curve in self._curves():
+            if curve.group is reference:
+                base = curve
+            else:
+                labels.append(curve.labels | {"reference": reference.label})
+                parts.append(self._difference(base, curve, chosen, level))
+        return stack(labels, parts)
+
+    def _difference(self, base: Steps, other: Steps, times: Floats, level: float) -> Columns:
+        first, second = (self._read(curve, times, level) for curve in (base, other))
+        shared = [
+            base.group.covariance(
+                base.effects_on(time, one), other.group, other.effects_on(time, two)
+            )
+            for time, one, two in zip(times, first["estimate"], second["estimate"], strict=True)
+        ]
+        variance = first["std_error"] ** 2 + second["std_error"] ** 2 - 2 * np.array(shared)
+        std_error = np.sqrt(np.where(variance > 0, variance, np.nan))
+        note = np.select(
+            [np.isnan(first["std_error"]), np.isnan(second["std_error"]), np.isnan(std_error)],
+            [first["note"], second["note"], NO_VARIATION],
+            "",
+        )
+        columns = wald_columns(second["estimate"] - first["estimate"], std_error, level)
+        return {"time": times, **columns, "note": note}
+
+    def _reference(self) -> Group:
+        if len(self.groups) < 2:
+            raise InputError("A difference needs two or more groups on the formula's right side.")
+        return self.groups[0]
 
     def _read(self, curve: Steps, times: Floats, level: float) -> Columns:
         group, table = curve.group, curve.group.table
@@ -217,7 +260,7 @@ def follow_up_ends(group: Group) -> str:
 
 def with_rounding(times: Floats, known: Floats) -> Floats:
     """The times, each replaced by a known time from which it differs only by rounding."""
-    slack = 1e-11 * np.abs(times)
+    slack = 1e-11 * np.abs(np.where(np.isfinite(times), times, 0))
     nearest = known[np.minimum(np.searchsorted(known, times - slack), len(known) - 1)]
     return np.where(np.abs(nearest - times) <= slack, nearest, times)
 

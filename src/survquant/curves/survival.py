@@ -12,6 +12,7 @@ from survquant.curves.events import sum_later
 from survquant.curves.groups import Group
 from survquant.curves.percentiles import Percentile, describe, difference, locate
 from survquant.curves.result import (
+    NO_VARIATION,
     ONE_CLUSTER,
     Curves,
     Steps,
@@ -28,8 +29,6 @@ from survquant.inference.wald import critical_value, wald_columns
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-_QUARTILES = (0.25, 0.5, 0.75)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -54,7 +53,9 @@ class KaplanMeier(Curves):
     def _locate(self, taus: Floats) -> list[list[Percentile]]:
         return [locate(one.group, one.estimate, one.std_error, taus) for one in self._curves()]
 
-    def percentiles(self, taus: ArrayLike = _QUARTILES, *, level: float = 0.95) -> pd.DataFrame:
+    def percentiles(
+        self, taus: ArrayLike = (0.25, 0.5, 0.75), *, level: float = 0.95
+    ) -> pd.DataFrame:
         """The first time by which a share tau of each group has had the event."""
         shares = read_taus(taus)
         return pd.DataFrame(
@@ -64,7 +65,7 @@ class KaplanMeier(Curves):
         )
 
     def percentile_differences(
-        self, taus: ArrayLike = _QUARTILES, *, level: float = 0.95
+        self, taus: ArrayLike = (0.25, 0.5, 0.75), *, level: float = 0.95
     ) -> pd.DataFrame:
         """Each later group's percentiles minus those of the first."""
         shares, reference = read_taus(taus), self._reference().label
@@ -92,7 +93,7 @@ class KaplanMeier(Curves):
     def restricted_mean_differences(
         self, horizon: ArrayLike | None = None, *, level: float = 0.95
     ) -> pd.DataFrame:
-        """Each later group's restricted mean minus that of the first."""
+        """Each later group's `restricted_mean` minus that of the first, at the same horizons."""
         reference = self._reference()
         bases = [self._mean(reference, time) for time in self._horizons(horizon)]
         pairs = [(base, self._mean(one, base.time)) for one in self.groups[1:] for base in bases]
@@ -108,12 +109,7 @@ class KaplanMeier(Curves):
         certain = table["std_error"] == 0
         table.loc[certain, "p_value"] = np.nan
         notes = [base.note or mean.note for base, mean in pairs]
-        return table.assign(note=np.where(certain, "no variation before this time", notes))
-
-    def _reference(self) -> Group:
-        if len(self.groups) < 2:
-            raise InputError("A difference needs two or more groups on the formula's right side.")
-        return self.groups[0]
+        return table.assign(note=np.where(certain, NO_VARIATION, notes))
 
     def _horizons(self, horizon: ArrayLike | None) -> Floats:
         refuse_log_time(self.time_label, "A restricted mean")
@@ -198,9 +194,11 @@ def _mean_table(
 
 def _survival(group: Group) -> Steps:
     survival = group.table.survival()
-    std_error = survival * np.sqrt(group.variances(group.per_survivor()))
+    loss = group.per_survivor()
+    std_error = survival * np.sqrt(group.variances(loss))
     std_error[survival == 0] = np.nan
-    return Steps({"group": group.label}, group, group.table.events, survival, std_error)
+    labels = {"group": group.label}
+    return Steps(labels, group, group.table.events, survival, std_error, lambda now: -now * loss)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -232,7 +230,14 @@ class NelsonAalen(Curves):
         at_risk: bool = True,
         until: float | None = None,
     ) -> "Figure":
-        """Draw the curves, with the options of a Kaplan-Meier plot."""
+        """Draw the curves.
+
+        Args:
+            level: The level of the pointwise bands, or None for no bands.
+            marks: Whether to mark censoring times.
+            at_risk: Whether to add the numbers at risk.
+            until: Where the time axis ends.
+        """
         table = self._paths(level, marks)
         return self._draw(
             table, at_risk=at_risk, ylabel="Cumulative hazard", probability=False, until=until
@@ -245,8 +250,12 @@ def _cumulative_hazard(group: Group) -> Steps:
         variance = np.cumsum(table.hazard() / table.at_risk)
     else:
         variance = group.variances(1 / table.at_risk)
-    estimate = table.cumulative_hazard()
-    return Steps({"group": group.label}, group, table.events, estimate, np.sqrt(variance))
+    labels, estimate, std_error = (
+        {"group": group.label},
+        table.cumulative_hazard(),
+        np.sqrt(variance),
+    )
+    return Steps(labels, group, table.events, estimate, std_error, lambda _: 1 / table.at_risk)
 
 
 def kaplan_meier(

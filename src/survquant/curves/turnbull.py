@@ -43,10 +43,12 @@ class Turnbull(Result):
 
     @property
     def converged(self) -> bool:
+        """Whether every group's likelihood is at its maximum."""
         return all(one.converged for one in self.distributions.values())
 
     @property
     def log_likelihood(self) -> float:
+        """The sum over the groups."""
         return sum(one.log_likelihood for one in self.distributions.values())
 
     def _stack(self, parts: list[Columns]) -> pd.DataFrame:
@@ -92,7 +94,11 @@ class Turnbull(Result):
         return [meaning, *(failures or ["The likelihood is at its maximum."])]
 
     def plot(self, *, until: float | None = None) -> "Figure":
-        """Draw the curves, with a box wherever the data leave the path open."""
+        """Draw the curves, with a box wherever the data leave the path open.
+
+        Args:
+            until: Where the time axis ends.
+        """
         from survquant.plots.curves import plot_curves
 
         return plot_curves(
