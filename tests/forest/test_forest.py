@@ -231,7 +231,7 @@ def test_arrays_are_checked():
 def test_pickling_and_plotting(lung):
     fit = forest("Surv(time, event) ~ `$a$` + sex", lung.rename(columns={"age": "$a$"}))
     assert_frame_equal(pickle.loads(pickle.dumps(fit)).predict(), fit.predict())
-    axes = fit.plot(top=1).axes[0]
+    axes = fit.plot(k=1).axes[0]
     best = fit.table().sort_values("relative").iloc[-1]["term"]
     assert [label.get_text() for label in axes.get_yticklabels()] == [best.replace("$", r"\$")]
 
@@ -258,3 +258,15 @@ def test_trees_that_would_not_fit_in_memory_are_refused():
     x = np.arange(4_000.0)[:, None]
     with pytest.raises(sq.InputError, match="raise leaf_size"):
         grow_forest(x, x[:, 0], np.ones(len(x), bool), trees=20_000, leaf_size=1)
+
+
+@pytest.mark.parametrize("log", ["log", "log10"])
+def test_times_are_in_the_units_of_the_data_on_a_log_formula(log):
+    lung = sq.datasets.load("lung")
+    plain, logged = (
+        sq.quantile_forest(f"Surv({time}, event) ~ age + sex", lung, trees=20)
+        for time in ("time", f"{log}(time)")
+    )
+    times = [0, *lung["time"][:30]]
+    assert_frame_equal(*(fit.predict_survival(lung[:5], times) for fit in (logged, plain)))
+    assert_frame_equal(logged.predict(lung[:5], original_scale=True), plain.predict(lung[:5]))

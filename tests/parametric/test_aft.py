@@ -260,7 +260,7 @@ def test_a_reference_group_with_no_events(lung, cluster):
     data = lung.assign(event=lung["event"] * (lung["sex"] == "male"))
     fit = sq.aft(MODEL, data, cluster=cluster)
     men = sq.aft("Surv(time, event) ~ age", data[data["sex"] == "male"], cluster=cluster)
-    assert fit.coefficients[[0, 2]].tolist() == [np.inf, -np.inf]
+    assert fit.coefficients.iloc[[0, 2]].tolist() == [np.inf, -np.inf]
     assert_allclose(numbers(fit)[[1, 3]], numbers(men)[1:], rtol=1e-6)
     new, columns = {"age": 60, "sex": "male"}, ["estimate", "std_error"]
     assert_allclose(fit.predict(new)[columns], men.predict(new)[columns], rtol=1e-6)
@@ -269,7 +269,7 @@ def test_a_reference_group_with_no_events(lung, cluster):
 
 def test_a_left_censored_group_is_minus_infinity(lung):
     data = lung.assign(early=(lung["low"] == 0) & (lung["event"] == 1) & (lung["age"] > 70))
-    assert sq.aft("Interval(low, high) ~ early", data).coefficients[1] == -np.inf
+    assert sq.aft("Interval(low, high) ~ early", data).coefficients.iloc[1] == -np.inf
 
 
 @pytest.mark.parametrize("distribution", DISTRIBUTIONS)
@@ -353,7 +353,7 @@ def test_predictions_at_the_means_and_with_gaps(lung):
 
 def test_tests_summary_and_pickling(lung):
     fit = pickle.loads(pickle.dumps(sq.aft(MODEL, lung)))
-    assert_allclose(fit.wald_tests()["p_value"][:2], fit.table()["p_value"][1:3])
+    assert_allclose(fit.term_tests()["p_value"][:2], fit.table()["p_value"][1:3])
     assert fit.aic == pytest.approx(2 * 1147.0544314 + 8)
     assert "Weibull" in repr(fit)
     cells = sq.aft("Surv(time, event) ~ 0 + sex + age", lung)
@@ -373,3 +373,12 @@ def test_an_entry_at_the_log_of_zero(lung):
     assert_allclose(
         numbers(sq.aft("Surv(log(start), log(time), event) ~ age", data)), numbers(plain)
     )
+
+
+def test_results_are_labelled_and_plotted(lung):
+    fit = sq.aft(MODEL, lung)
+    assert fit.coefficients["sex[male]"] == pytest.approx(-0.3820851)
+    assert fit.covariance.loc["age", "age"] == pytest.approx(0.006957472**2)
+    assert fit.term_tests()["term"].iloc[-1] == "global"
+    axes = fit.plot().axes[0]
+    assert [label.get_text() for label in axes.get_yticklabels()] == ["age", "sex[male]"]

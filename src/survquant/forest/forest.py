@@ -106,6 +106,7 @@ def quantile_forest(
         importance=importance,
         horizon=loss.horizon,
         time_label=cohort.outcome.label,
+        log_base=cohort.outcome.log_base,
         errors=errors,
         forest=replace(forest, places=forest.places[np.diff(copies, prepend=-1) > 0]),
         design=cohort.design,

@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from survquant.arrays import Floats, Ints
+from survquant.curves.result import with_rounding
 from survquant.data.arguments import read_count, read_numbers, read_taus
 from survquant.data.columns import Frame, as_frame
 from survquant.data.design import Design
@@ -43,6 +44,7 @@ class ForestResult(Result):
     importance: Floats
     horizon: float
     time_label: str
+    log_base: float | None
     errors: pd.DataFrame
     forest: Forest
     design: Design
@@ -71,7 +73,7 @@ class ForestResult(Result):
             }
         )
 
-    def top(self, k: int = _MOST_SHOWN) -> pd.DataFrame:
+    def top(self, k: int = 10) -> pd.DataFrame:
         """The rows of the table for the most important terms at each tau.
 
         Args:
@@ -81,7 +83,7 @@ class ForestResult(Result):
         return ranked.groupby("tau").head(read_count("k", k, 1, 10**9)).reset_index(drop=True)
 
     def summary_table(self) -> pd.DataFrame:
-        return self.top()
+        return self.top(_MOST_SHOWN)
 
     def out_of_bag_error(self) -> pd.DataFrame:
         """The check loss at each tau, that with no covariates, and the share that is explained."""
@@ -104,7 +106,12 @@ class ForestResult(Result):
         return [*notes, *self.input_notes]
 
     def predict(
-        self, new: Frame | None = None, taus: ArrayLike | None = None, *, features: Any = None
+        self,
+        new: Frame | None = None,
+        taus: ArrayLike | None = None,
+        *,
+        features: Any = None,
+        original_scale: bool = False,
     ) -> pd.DataFrame:
         """Percentiles of time, by row and then tau.
 
@@ -112,9 +119,12 @@ class ForestResult(Result):
             new: Rows of covariates. By default, the fitted rows, predicted out of bag.
             taus: Any percentiles. By default, those of the fit.
             features: The new rows' features, if the fitted ones came from a matrix.
+            original_scale: If the formula takes the log of time, give times rather than logs.
         """
         shares = self.taus if taus is None else read_taus(taus)
         index, values, faults = self._read(new, features, shares, ())
+        if original_scale and self.log_base:
+            values = self.log_base**values
         return _tidy(index, "tau", shares, values, faults, "not reached")
 
     def predict_survival(
@@ -124,22 +134,27 @@ class ForestResult(Result):
 
         Args:
             new: Rows of covariates, or None for the fitted rows, predicted out of bag.
-            times: On the formula's scale.
+            times: In the units of the data, even if the formula takes their log.
             features: The new rows' features, if the fitted ones came from a matrix.
         """
         points = read_numbers("times", times)
-        index, values, faults = self._read(new, features, (), points)
+        scaled = points
+        if self.log_base:
+            with np.errstate(divide="ignore"):
+                scaled = np.log(np.maximum(points, 0)) / np.log(self.log_base)
+        scaled = with_rounding(scaled, self.forest.data.time)
+        index, values, faults = self._read(new, features, (), scaled)
         return _tidy(index, "time", points, values, faults, "beyond the follow-up of similar rows")
 
-    def plot(self, *, top: int = 15) -> "Figure":
+    def plot(self, *, k: int = 15) -> "Figure":
         """The relative importance of the leading terms, with a panel for each tau.
 
         Args:
-            top: How many terms to show, chosen by their highest importance at any tau.
+            k: How many terms to show, chosen by their highest importance at any tau.
         """
         from survquant.plots.importance import plot_importance
 
-        return plot_importance(self.table(), read_count("top", top, 1, 100))
+        return plot_importance(self.table(), read_count("k", k, 1, 100))
 
     def _read(
         self, new: Frame | None, matrix: Any, taus: ArrayLike, times: ArrayLike

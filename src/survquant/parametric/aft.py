@@ -81,14 +81,14 @@ def aft(
         formula=formula,
         sample=cohort.sample,
         distribution=distribution,
-        coefficients=coefficients,
+        _coefficients=coefficients,
         log_likelihood=estimate.log_likelihood - log_jacobian,
         robust=robust,
         design=cohort.design,
-        estimate=replace(estimate, escaped=np.zeros(0, dtype=bool)),
-        means=np.einsum("i,ij->j", shares, cohort.x),
-        mean_offset=0.0 if cohort.offset is None else float(shares @ cohort.offset),
-        ratio_tests={} if robust else _ratio_tests(cohort, times, errors, estimate, coefficients),
+        _estimate=replace(estimate, escaped=np.zeros(0, dtype=bool)),
+        _means=np.einsum("i,ij->j", shares, cohort.x),
+        _mean_offset=0.0 if cohort.offset is None else float(shares @ cohort.offset),
+        _ratio_tests={} if robust else _ratio_tests(cohort, times, errors, estimate, coefficients),
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -25,7 +26,11 @@ from survquant.parametric.distributions import DISTRIBUTIONS
 from survquant.parametric.fit import moves_along
 from survquant.parametric.likelihood import Estimate
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 LOG_SCALE = "log(scale)"
+_RATIOS = {"time_ratio": "estimate", "time_ratio_lower": "lower", "time_ratio_upper": "upper"}
 _ROW_NOTES = ["", "a covariate is missing", "depends on a coefficient that is not finite"]
 
 
@@ -59,23 +64,19 @@ class AFTResult(Result):
     """A model of log T = x'b + scale * error.
 
     Attributes:
-        coefficients: b, in the order of `design.names`. They are log time ratios, apart from the
-            intercept, and are also the terms' effects on every percentile of log time.
         log_likelihood: With densities on the scale of time, so that distributions compare.
         robust: Whether the covariance is the sandwich.
-        means: The mean of each column of the design matrix.
-        ratio_tests: The likelihood-ratio test of each infinite coefficient, by its position.
     """
 
     distribution: str
-    coefficients: Floats
     log_likelihood: float
     robust: bool
     design: Design
-    estimate: Estimate
-    means: Floats
-    mean_offset: float
-    ratio_tests: dict[int, ChiSquare]
+    _coefficients: Floats
+    _estimate: Estimate
+    _means: Floats
+    _mean_offset: float
+    _ratio_tests: dict[int, ChiSquare]  # of each infinite coefficient, by its position
 
     @property
     def title(self) -> str:
@@ -90,14 +91,28 @@ class AFTResult(Result):
 
     @property
     def _log_scales(self) -> Floats:
-        return self.estimate.parameters[len(self.coefficients) :]
+        return self._estimate.parameters[len(self._coefficients) :]
 
     @property
-    def covariance(self) -> Floats:
+    def coefficients(self) -> pd.Series:
+        """The intercept and log time ratios, which are effects on every percentile of log time."""
+        return pd.Series(self._coefficients, self.design.names, name="estimate")
+
+    @property
+    def covariance(self) -> pd.DataFrame:
         """Of the rows of the table, with NaN for coefficients that are not finite."""
-        known = np.isfinite(np.append(self.coefficients, self._log_scales))
+        return pd.DataFrame(self._covariance, self._terms, self._terms)
+
+    @property
+    def converged(self) -> bool:
+        """Always true, since a fit that finds no maximum raises an error."""
+        return True
+
+    @property
+    def _covariance(self) -> Floats:
+        known = np.isfinite(np.append(self._coefficients, self._log_scales))
         size = len(self._terms)
-        return np.where(np.outer(known, known), self.estimate.covariance, np.nan)[:size, :size]
+        return np.where(np.outer(known, known), self._estimate.covariance, np.nan)[:size, :size]
 
     @property
     def aic(self) -> float:
@@ -116,39 +131,39 @@ class AFTResult(Result):
             level: The confidence level.
         """
         terms = self._terms
-        estimates = np.append(self.coefficients, self._log_scales)[: len(terms)]
-        columns = wald_columns(estimates, np.sqrt(self.covariance.diagonal()), level)
-        for at, test in self.ratio_tests.items():
+        estimates = np.append(self._coefficients, self._log_scales)[: len(terms)]
+        columns = wald_columns(estimates, np.sqrt(self._covariance.diagonal()), level)
+        for at, test in self._ratio_tests.items():
             columns["p_value"][at] = test.p_value
         is_effect = np.zeros(len(terms), dtype=bool)
-        is_effect[self.design.intercept : len(self.coefficients)] = True
+        is_effect[self.design.intercept : len(self._coefficients)] = True
         with np.errstate(over="ignore"):
-            for name, suffix in (("estimate", ""), ("lower", "_lower"), ("upper", "_upper")):
-                columns[f"time_ratio{suffix}"] = np.exp(np.where(is_effect, columns[name], np.nan))
+            for ratio, name in _RATIOS.items():
+                columns[ratio] = np.exp(np.where(is_effect, columns[name], np.nan))
         notes = [self._note(at, value) for at, value in enumerate(estimates)]
         return pd.DataFrame({"term": terms, **columns, "note": notes}, copy=False)
 
     def _note(self, position: int, value: float) -> str:
-        if position in self.ratio_tests:
+        if position in self._ratio_tests:
             return "infinite; likelihood-ratio p-value"
         return "infinite" if np.isinf(value) else "not determined" if np.isnan(value) else ""
 
     def summary_table(self) -> pd.DataFrame:
         table = self.table().drop(columns=["lower", "upper"])
-        ratios = ["time_ratio", "time_ratio_lower", "time_ratio_upper"]
+        ratios = list(_RATIOS)
         shown = table[ratios].map(lambda value: "" if np.isnan(value) else format_number(value))
         return table.assign(**shown)
 
     def notes(self) -> list[str]:
-        scales = " and ".join(map(format_number, np.exp(self._log_scales)))
+        scales = "by stratum" if self.design.strata else format_number(np.exp(self._log_scales[0]))
         notes = [
             f"Scale {scales}, log-likelihood {self.log_likelihood:,.2f}, AIC "
-            f"{self.aic:,.2f}. Converged in {self.estimate.iterations} iterations.",
+            f"{self.aic:,.2f}. Converged in {self._estimate.iterations} iterations.",
             "A time ratio above 1 means longer times. Intervals are 95%"
             + (", from the robust variance." if self.robust else "."),
         ]
         if names := [
-            self.design.names[at] for at in np.flatnonzero(self.estimate.flat.any(axis=1))
+            self.design.names[at] for at in np.flatnonzero(self._estimate.flat.any(axis=1))
         ]:
             notes.append(
                 f"No finite estimate exists for {listing(names)}: the terms single out rows that "
@@ -157,18 +172,30 @@ class AFTResult(Result):
             )
         return notes
 
-    def wald_tests(self) -> pd.DataFrame:
-        """A test that each term has no effect, and a last one that none has."""
+    def term_tests(self) -> pd.DataFrame:
+        """A Wald test that each term has no effect, and a last one that none has."""
         spans = {term.name: term.columns for term in self.design.terms if term.variables}
         if self.design.intercept:
-            spans["overall"] = range(1, len(self.coefficients))
-        covariance = self.covariance
+            spans["global"] = range(1, len(self._coefficients))
+        covariance = self._covariance
         tests = {
-            name: wald_test(self.coefficients[span], covariance[np.ix_(span, span)])
+            name: wald_test(self._coefficients[span], covariance[np.ix_(span, span)])
             for name, span in spans.items()
             if span
         }
         return tabulate_tests(tests)
+
+    def plot(self, *, level: float = 0.95) -> "Figure":
+        """A forest plot of the time ratios.
+
+        Args:
+            level: The confidence level.
+        """
+        from survquant.plots.forest import plot_forest
+
+        effects = self.table(level=level)[int(self.design.intercept) : len(self._coefficients)]
+        ratios = effects[["term", *_RATIOS]].set_axis(["label", *_RATIOS.values()], axis=1)
+        return plot_forest(ratios, xlabel="Time ratio", level=level)
 
     def predict(
         self, new: Frame | None = None, taus: ArrayLike = 0.5, *, level: float = 0.95
@@ -212,10 +239,10 @@ class AFTResult(Result):
         return locations.table("time", points, columns)
 
     def _locate(self, new: Frame | None) -> _Locations:
-        width, covariance = len(self.coefficients), self.estimate.covariance
+        width, covariance = len(self._coefficients), self._estimate.covariance
         if new is None:
             index = pd.Index(self.design.strata or ["mean"])
-            x, offset = np.tile(self.means, (len(index), 1)), np.array(self.mean_offset)
+            x, offset = np.tile(self._means, (len(index), 1)), np.array(self._mean_offset)
             strata = np.arange(len(index))
         else:
             frame = as_frame(new)
@@ -223,15 +250,15 @@ class AFTResult(Result):
             index, x = frame.index.to_flat_index(), rows.x
             offset = np.zeros(()) if rows.offset is None else rows.offset
             strata = np.zeros(len(x), np.int64) if rows.strata is None else rows.strata.codes
-        value = x @ self.estimate.parameters[:width] + offset
+        value = x @ self._estimate.parameters[:width] + offset
         incomplete = np.isnan(value) | (strata < 0)
-        faults = np.where(incomplete, 1, 2 * moves_along(x, self.estimate.flat))
+        faults = np.where(incomplete, 1, 2 * moves_along(x, self._estimate.flat))
         products, places = x @ covariance[:width], width + strata[:, None]
         value[faults > 0] = products[faults > 0] = np.nan
         return _Locations(
             index=index,
             value=value[:, None],
-            scale=np.exp(self.estimate.parameters[places]),
+            scale=np.exp(self._estimate.parameters[places]),
             variance=np.einsum("ij,ij->i", products[:, :width], x)[:, None],
             covariance=np.take_along_axis(products, places, axis=1),
             scale_variance=covariance.diagonal()[places],
