@@ -105,3 +105,11 @@ def test_columns_are_checked():
         sq.follow_up(DATES, exit="exit")
     with pytest.raises(sq.InputError, match="both death"):
         sq.follow_up(DATES, death="exit", last_contact=None)
+
+
+def test_a_placeholder_for_no_date_is_not_a_death():
+    data = pd.DataFrame({"entry": "2020-01-01", "died": ["2021-01-01", "9999-12-31"]})
+    with pytest.raises(sq.InputError, match="row 1"):
+        sq.follow_up(
+            data.assign(seen="2021-01-01"), entry="entry", death="died", last_contact="seen"
+        )

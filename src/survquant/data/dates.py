@@ -19,6 +19,7 @@ from survquant.errors import InputError, check_choice, listing
 
 DAYS_IN = {"days": 1.0, "weeks": 7.0, "months": 365.25 / 12, "years": 365.25}
 _EPOCH = pd.Timestamp("1970-01-01", tz="UTC")
+_LAST_DAY = (pd.Timestamp("2201-01-01", tz="UTC") - _EPOCH).days
 # Numbers in this range are dates written as 20200131, and too large to be counts of days.
 _COMPACT_DATES = (18000101, 22001231)
 _FORMATS = [
@@ -105,6 +106,8 @@ def _as_days(
         raise InputError("Dates need entry=, the column in which follow-up starts.")
     for name in dates:
         columns[name] = (pd.to_datetime(columns[name], utc=True) - _EPOCH) / pd.Timedelta(days=1)
+        problem, remedy = f"{name!r} is after the year 2200", "If that means no date, empty it."
+        refuse_rows(columns[name].to_numpy() > _LAST_DAY, frame.index, problem, remedy)
     return {name: column.to_numpy(float) for name, column in columns.items()}
 
 

@@ -18,6 +18,20 @@ _MOST_LABEL_COLUMNS = 5
 def open_frame(frame: pd.DataFrame, ids: pa.Array) -> Matrix:
     """Find the samples in a frame's column names, its index or a column of labels."""
     columns = _label_columns(frame)
+    across = _axis_labels(frame.columns, ids)
+    # Too many rows for their labels to rival these, and slow to read as text.
+    is_tall = len(frame) > 4 * len(ids) and share_known(across, ids) > 0.5
+    if not is_tall and (matrix := _with_samples_in_rows(frame, columns, across, ids)):
+        return matrix
+    if columns and _is_numbering(frame.index) and not share_known(across[columns[0] :][:1], ids):
+        frame = _without(frame, columns[0]).set_axis(pd.Index(frame.iloc[:, columns[0]]))
+    return Matrix(as_text(frame.columns), len(frame), partial(_by_rows, frame))
+
+
+def _with_samples_in_rows(
+    frame: pd.DataFrame, columns: list[int], across: pa.Array, ids: pa.Array
+) -> Matrix | None:
+    """The matrix, if its index or one of these columns matches the IDs better than `across`."""
     held = [as_text(frame.iloc[:, at]) for at in columns]
     index = _axis_labels(frame.index, ids)
     # The index may only repeat a column of IDs, or be the row numbers left over from a selection.
@@ -26,16 +40,12 @@ def open_frame(frame: pd.DataFrame, ids: pa.Array) -> Matrix:
         for labels in held
     ):
         index = index[:0]
-    across = _axis_labels(frame.columns, ids)
-    found = find_samples([across, index, *held], ids)
-    if found == 1:
-        return Matrix(index, frame.shape[1], partial(_by_columns, frame))
+    candidates = [across, index, *held]
+    if not (found := find_samples(candidates, ids)):
+        return None
     if found > 1:
         frame = _without(frame, columns[found - 2])
-        return Matrix(held[found - 2], frame.shape[1], partial(_by_columns, frame))
-    if columns and _is_numbering(frame.index) and not share_known(across[columns[0] :][:1], ids):
-        frame = _without(frame, columns[0]).set_axis(pd.Index(frame.iloc[:, columns[0]]))
-    return Matrix(as_text(frame.columns), len(frame), partial(_by_rows, frame))
+    return Matrix(candidates[found], frame.shape[1], partial(_by_columns, frame))
 
 
 def numbers_of(frame: pd.DataFrame) -> Floats:
