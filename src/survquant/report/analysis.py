@@ -7,7 +7,12 @@ from numpy.typing import ArrayLike
 from survquant.data.arguments import read_count, read_numbers, read_taus
 from survquant.data.columns import Frame
 from survquant.errors import InputError, check_choice
-from survquant.inference.resampling import DEFAULT_REPLICATES, DEFAULT_SEED, read_replicates
+from survquant.inference.resampling import (
+    DEFAULT_REPLICATES,
+    DEFAULT_SEED,
+    read_replicates,
+    read_seed,
+)
 from survquant.report.draft import Draft
 from survquant.report.planning import plan
 from survquant.report.result import Report
@@ -126,7 +131,7 @@ def analyze(
         markers=read_count("markers", markers, 0, MOST_MARKERS),
         row_level=row_level,
         replicates=read_replicates(replicates),
-        seed=read_count("seed", seed, 0, 2**63 - 1),
+        seed=read_seed(seed),
         subjects={
             "frequency_weights": frequency_weights,
             "sampling_weights": sampling_weights,

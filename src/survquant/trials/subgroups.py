@@ -35,6 +35,13 @@ class Subgroups(ArmEffects):
     def title(self) -> str:
         return f"{self._describe()}, by subgroup"
 
+    def summary_table(self) -> pd.DataFrame:
+        """Each interaction test is written once, beside its variable's first row."""
+        table = super().summary_table()
+        is_first = ~table["subgroup"].duplicated() & (table["level"] != "")
+        tests = table["interaction_p_value"].map(format_p).where(is_first, "")
+        return table.assign(interaction_p_value=tests)
+
     def interaction_tests(self) -> pd.DataFrame:
         """For each variable, a Wald test that the effect is the same at all of its levels."""
         return tabulate_tests(self._tests, "subgroup")

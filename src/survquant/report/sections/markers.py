@@ -130,7 +130,7 @@ def _joint_model(draft: Draft, screen: Step) -> None:
     def share(row: Row) -> str:
         return "" if math.isnan(row["selected"]) else f"{row['selected']:.0%}"
 
-    heading = f"{'Effect' if in_time else 'Hazard ratio'} per unit (95% CI)"
+    heading = f"{'Effect' if in_time else 'Hazard ratio'} (95% CI)"
     columns = _tau_column(in_time) | {"Term": "term", heading: effect, "p": cells.p_cell}
     draft.heading("Joint model")
     caption = "The covariates and the best markers together. Markers have no valid interval."

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from survquant.data.design import short_label
-from survquant.plots.quantile import plot_coefficients
+from survquant.plots.quantile import plot_coefficients, with_band
 from survquant.plots.style import literal
 from survquant.quantile.fit import QuantileFit
 from survquant.quantile.implied import implied_effects
@@ -118,8 +118,7 @@ def _coefficient_plot(draft: Draft, fit: Step) -> None:
 
 def _plot_as_fitted(fit: QuantileFit, terms: list[str], compare: list[str]) -> Figure:
     """A fit's own plot repeats the bootstrap at more taus, which is slow in a large cohort."""
-    band = fit.table(simultaneous=True)
-    table = fit.table().assign(band_lower=band["lower"], band_upper=band["upper"])
+    table = with_band(fit.table, 0.95)
     overlays = dict(implied_effects(fit.model, name, fit.taus) for name in compare)
     return plot_coefficients(table, terms, overlays, fit.model.cohort.outcome.label, 0.95)
 

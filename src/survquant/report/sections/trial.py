@@ -42,13 +42,22 @@ def _formula(draft: Draft, left: str) -> str:
     return join(left, terms + special_terms(study.formula))
 
 
+def _has_many_arms(effects: Step) -> bool:
+    return effects.value.table()["group"].nunique() > 1
+
+
+def _arms(effects: Step) -> str:
+    row = effects.value.table().iloc[0]
+    return f"{'each arm' if _has_many_arms(effects) else row['group']} vs {row['reference']}"
+
+
 def _effect_columns(effects: Step, heading: str) -> dict[str, Cell]:
     def events(row: Row) -> str:
         sides = ((row[f"{p}events"], row[f"{p}subjects"]) for p in ("", "reference_"))
         return " vs ".join("/".join(map(cells.count, side)) for side in sides)
 
-    return {
-        "Comparison": lambda row: f"{row['group']} vs {row['reference']}",
+    arms: dict[str, Cell] = {"Arm": "group"} if _has_many_arms(effects) else {}
+    return arms | {
         "Events/subjects": events,
         f"{heading} (95% CI)": lambda row: cells.interval(row, effects.value.base),
         "p": cells.p_cell,
@@ -72,7 +81,7 @@ def _analysis_sets(draft: Draft, received: str) -> None:
     counts = {"Assigned": "assigned", "Received": "received", "Subjects": "subjects"}
     draft.table("switches", trial.call("switches"), "Treatment assigned and received.", counts)
     name: dict[str, Cell] = {"Analysis": lambda row: row["analysis"].capitalize()}
-    caption = f"Ratios of {hazard_name(draft)}, by analysis set."
+    caption = f"Ratios of {hazard_name(draft)}, {_arms(trial)}, by analysis set."
     columns = name | _effect_columns(trial, "Hazard ratio")
     table = draft.table("analysis_sets", trial.call("table"), caption, columns)
     found = [_set_sentence(draft, row) for row in table.to_dict("records")]
@@ -87,7 +96,7 @@ def _analysis_sets(draft: Draft, received: str) -> None:
         options = {"received": received, "tau": tau, "seed": study.request.seed}
         in_time = draft.model("trial_in_time", study.fit("trial_effects", formula, **options))
         heading = "Ratio" if in_time.value.base else f"Difference in {study.wording.unit}"
-        caption = f"Effects on {sentences.at_percentile(tau)}, by analysis set."
+        caption = f"Effects on {sentences.at_percentile(tau)}, {_arms(trial)}, by analysis set."
         columns = name | _effect_columns(in_time, heading)
         draft.table("analysis_sets_percentile", in_time.call("table"), caption, columns)
 
