@@ -81,6 +81,10 @@ def _methods() -> Iterator[Case]:
         "dfbeta residuals": (lambda fit, _: fit.residuals("dfbeta"), "residuals(fit, 'dfbeta')"),
         "PH test": (lambda fit, _: fit.ph_test(), "cox.zph(fit)"),
         "concordance": (lambda fit, _: type(fit).concordance.func(fit), "concordance(fit)"),
+        "20 medians": (
+            lambda fit, data: fit.predict(data[:20]),
+            "quantile(survfit(fit, d[1:20, ]), 0.5)",
+        ),
         "20 curves": (
             lambda fit, data: fit.predict_survival(data[:20], [200, 500]),
             "summary(survfit(fit, d[1:20, ]), times = c(200, 500))",
@@ -88,7 +92,7 @@ def _methods() -> Iterator[Case]:
     }
     setup = f"fit <- coxph({_formula(5)}, d, x = TRUE, model = TRUE)"
     for name, (call, code) in calls.items():
-        for n in (150, 5000, 100_000):
+        for n in (150, 5000, 100_000) if name in ("dfbeta residuals", "PH test") else (5000,):
             peer = r_peer(code, _data(n, 5, True), setup=setup)
             yield Case(f"Cox {name}, n = {n:,}", _after_fit(call, n), "R survival", peer)
     unmatched = {
@@ -98,6 +102,12 @@ def _methods() -> Iterator[Case]:
     }
     for name, call in unmatched.items():
         yield Case(f"Cox {name}, n = 5,000", _after_fit(call, 5000))
+    large = partial(_data, 100_000, 5)
+
+    def medians() -> float:
+        return timed(partial(sq.cox(_formula(5), large()).predict, large()[:10_000]))()
+
+    yield Case("Cox, 10,000 medians, n = 100,000, untied", medians)
 
 
 def _awkward() -> Iterator[Case]:

@@ -85,7 +85,7 @@ def test_others_survive_an_infinite_coefficient():
     fit = sq.cox("Surv(time, event) ~ x1 + safe", data)
     without = sq.cox("Surv(time, event) ~ x1", data[~data["safe"]])
     assert fit.coefficients.iloc[1] == -np.inf
-    assert_allclose(fit.table().iloc[:1, 1:], without.table().iloc[:, 1:], 1e-6)
+    assert_allclose(fit.table().iloc[:1, 1:-1], without.table().iloc[:, 1:-1], 1e-6)
 
 
 @pytest.mark.parametrize("n", [5, 40, 2000])
@@ -227,3 +227,51 @@ def test_plots():
     assert fit.plot_deviance(data["x2"]).get_supxlabel() == "x2"
     assert fit.plot_survival(data, by="x1").axes[0].lines
     assert "no interval" in sq.cox(F, SEPARATED).plot().axes[0].texts[-1].get_text()
+
+
+@pytest.mark.parametrize("event", [0, 1])
+def test_a_far_value_gives_the_right_fit_or_is_named(event):
+    data = sq.simulate.cohort(90, 2).data.assign(x=lambda rows: rows["x2"] / 6)
+    clean = sq.cox(F, data).table()[["estimate", "std_error"]]
+    harmless = -np.sign(clean["estimate"][0])
+    for size in 10.0 ** np.arange(3, 16):
+        last = pd.DataFrame({"time": [1e9], "event": event, "x": harmless * size})
+        try:
+            table = sq.cox(F, pd.concat([data, last])).table()
+        except sq.InputError as error:
+            assert size > 1e5 and "too far from the others" in str(error)  # noqa: PT017, PT018
+        else:
+            assert_allclose(table[clean.columns], clean, 1e-3)
+
+
+@pytest.mark.parametrize(("label", "lost"), [("z", [0, 1, 0]), ("a", [1, 1, 0])])
+def test_a_group_of_one_has_no_robust_error(label, lost):
+    data = sq.simulate.cohort(80, 2).data.assign(group=["b", "c"] * 40, copies=2)
+    data.loc[data["event"].idxmax(), "group"] = label
+    formula = "Surv(time, event) ~ group + x2"
+    table = sq.weighted_cox(formula, data).table()
+    assert table["std_error"].isna().tolist() == table["note"].str.contains("one").tolist() == lost
+    assert sq.cox(formula, data).table()["std_error"].notna().all()
+    counted = sq.weighted_cox(formula, data, frequency_weights="copies")
+    assert counted.table()["std_error"].notna().all()
+
+
+def test_one_treated_cluster_has_no_robust_error():
+    data = sq.simulate.cohort(80, 2).data.assign(site=np.arange(80) % 8)
+    fit = sq.cox("Surv(time, event) ~ x2 + I(site == 3)", data, cluster="site")
+    assert fit.table()["std_error"].isna().tolist() == [False, True]
+    assert "only 8 independent units" in repr(fit)
+    assert np.isnan(fit.aic)
+
+
+def test_censored_is_never_ignored():
+    with pytest.raises(sq.InputError, match="only with cause"):
+        sq.cox(F, D, censored=1)
+
+
+def test_summary():
+    fit = sq.cox(F, TIED, ties="breslow")
+    assert "Concordance 0.750. Likelihood-ratio test 0.24 on 1 df, p 0.627." in repr(fit)
+    assert fit.summary_table().equals(fit.table()[fit.summary_table().columns])
+    assert_allclose(fit.aic, 2 + 2 * np.log(8))
+    assert sq.cox(F, SEPARATED).table()["note"][0] == "infinite; likelihood-ratio p-value"

@@ -37,7 +37,8 @@ def test_tiny_data(model, seed):
     with suppress(sq.InputError):
         fit = model(data)
         table = fit.table()
-        assert np.isfinite(table["std_error"]).all() or len(fit.notes()) > 1
+        assert (np.isfinite(table["std_error"]) == (table["note"] == "")).all()
+        assert fit.notes()
         assert not fit.concordance > 1 + 1e-9
         for tests in (fit.global_tests(), fit.ph_test()):
             assert not (tests["statistic"] < 0).any()

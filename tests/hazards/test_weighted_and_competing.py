@@ -68,7 +68,7 @@ def test_comparison_holds_ordinary_cox():
     data = sq.simulate.cohort(300, whole_days=True).data
     table = sq.weighted_cox(f"{F} + x2", data).compare_with_cox()
     assert table["model"].tolist() == ["Cox", "Weighted Cox"] * 2
-    assert_allclose(table.iloc[::2, 2:], sq.cox(f"{F} + x2", data).table().iloc[:, 1:])
+    assert_allclose(table.iloc[::2, 2:-1], sq.cox(f"{F} + x2", data).table().iloc[:, 1:-1])
 
 
 def test_start_stop_rows_need_their_subjects():

@@ -3,7 +3,6 @@
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from survquant.data.cohort import Needs, read_cohort
 from survquant.data.columns import Frame
 from survquant.errors import InputError, check_choice
 from survquant.hazards.diagnostics import Diagnostics
@@ -11,10 +10,9 @@ from survquant.hazards.firth import solve_penalised
 from survquant.hazards.forecasts import Forecasts
 from survquant.hazards.significance import Estimates
 from survquant.hazards.solver import solve
-from survquant.hazards.study import Study, arrange
+from survquant.hazards.study import Study, read_study
 from survquant.hazards.time_effects import TimeEffects
-
-_NEEDS = Needs("cox", ("right", "entry"), "baseline", ("strata", "offset"))
+from survquant.kernels.blas import single_blas_thread
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -26,7 +24,15 @@ class CoxResult(Diagnostics, Forecasts):
         ties = "Efron" if self._problem.efron else "Breslow"
         return f"Cox regression ({ties} ties{', Firth correction' * self.estimates.penalised})"
 
+    @property
+    def aic(self) -> float:
+        """Akaike's criterion, for models of the same rows. NaN if the variance is robust."""
+        if not self.estimates.has_likelihood_ratio:
+            return float("nan")
+        return 2 * (len(self._problem.effects) - self.estimates.solution.sweep.log_likelihood)
 
+
+@single_blas_thread()
 def cox(
     formula: str,
     data: Frame,
@@ -36,10 +42,10 @@ def cox(
     firth: bool = False,
     cause: Hashable | None = None,
     censored: Hashable = 0,
-    id: str | None = None,
-    cluster: str | None = None,
     frequency_weights: str | None = None,
     sampling_weights: str | None = None,
+    id: str | None = None,
+    cluster: str | None = None,
 ) -> CoxResult:
     """Fit a Cox model.
 
@@ -55,29 +61,30 @@ def cox(
         firth: Apply Firth's correction, which keeps every coefficient finite.
         cause: With competing risks, the cause whose hazard is modelled. The others censor.
         censored: With `cause`, the value that marks censoring.
-        id: The column of subjects, if they may have several rows.
-        cluster: The column of groups of related rows.
         frequency_weights: The column that says how many subjects a row stands for.
         sampling_weights: The column of inverse probabilities of selection or treatment.
+        id: The column of subjects, if they may have several rows.
+        cluster: The column of groups of related rows.
     """
     check_choice("ties", ties, ("efron", "breslow"))
     check_choice("firth", firth, (False, True))
-    study = arrange(
-        read_cohort(
-            formula,
-            data,
-            _NEEDS,
-            frequency_weights=frequency_weights,
-            sampling_weights=sampling_weights,
-            id=id,
-            cluster=cluster,
-            censored=None if cause is None else censored,
-        ),
+    if cause is None and censored != 0:
+        raise InputError(
+            "censored= applies only with cause=. Give both, or name the event in the formula, as "
+            f"in Surv(time, status != {censored!r})."
+        )
+    study = read_study(
+        "cox",
+        formula,
+        data,
         efron=ties == "efron",
         time_effects=time_effects,
-        weight_column=frequency_weights or sampling_weights,
-        clustered=cluster is not None,
+        frequency_weights=frequency_weights,
+        sampling_weights=sampling_weights,
+        id=id,
+        cluster=cluster,
         cause=cause,
+        censored=censored,
     )
     if firth:
         _check_penalty(study)

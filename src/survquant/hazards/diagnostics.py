@@ -17,6 +17,7 @@ from survquant.hazards.significance import trend_tests
 from survquant.hazards.time_effects import evaluate
 from survquant.hazards.variance import inverse_jacobian
 from survquant.inference.wald import tabulate_tests
+from survquant.kernels.blas import single_blas_thread
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -57,6 +58,7 @@ class Diagnostics(Fitted):
             return pd.Series(sets.unsort(values), index, name=kind)
         return pd.DataFrame(sets.unsort(values), index, self._problem.names, copy=False)
 
+    @single_blas_thread()
     def _sorted_residuals(self, kind: str) -> Floats:
         sweep, problem = self._sweep, self._problem
         if kind in ("martingale", "deviance"):
@@ -79,8 +81,7 @@ class Diagnostics(Fitted):
                 values[:, block.at] *= sweep.deaths(block.weights).sum()
             values = values @ inverse_jacobian(sweep).T + sweep.coefficients
         elif kind.startswith("dfbeta"):
-            inverse = inverse_jacobian(sweep)
-            values = values @ inverse.T
+            values = values @ inverse_jacobian(sweep).T
             if kind == "dfbetas":
                 values /= np.sqrt(np.abs(self.estimates.covariance.diagonal()))
         values[:, ~self.estimates.solution.usable] = np.nan
@@ -159,7 +160,10 @@ class Diagnostics(Fitted):
             column = self.labels.design.columns_of(covariate)[0]
             name, values = problem.names[column], problem.x[:, column] + problem.centre[column]
         else:
-            name, values = str(covariate.name), self._aligned(covariate)[problem.sets.order]
+            series = covariate.to_pandas() if hasattr(covariate, "to_pandas") else covariate
+            if not isinstance(series, pd.Series):
+                raise InputError("Give the name of a term, or a column of the data as a series.")
+            name, values = str(series.name), self._aligned(series)[problem.sets.order]
         deviance = self._sorted_residuals("deviance")
         return plot_deviance(values, deviance, problem.sets.is_event(), xlabel=name)
 

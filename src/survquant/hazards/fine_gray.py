@@ -9,7 +9,6 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from survquant.arrays import Bools
-from survquant.data.cohort import Needs, read_cohort
 from survquant.data.columns import Frame
 from survquant.errors import InputError
 from survquant.hazards.diagnostics import Diagnostics
@@ -18,14 +17,13 @@ from survquant.hazards.problem import Lingering, Problem
 from survquant.hazards.risk_sets import Spans
 from survquant.hazards.significance import Estimates
 from survquant.hazards.solver import solve
-from survquant.hazards.study import arrange
+from survquant.hazards.study import read_study
 from survquant.hazards.time_effects import TimeEffects
 from survquant.hazards.weights import censoring_curve
+from survquant.kernels.blas import single_blas_thread
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-_NEEDS = Needs("fine_gray", {"right"}, "baseline", ("strata", "offset"))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -85,6 +83,7 @@ def _complement(table: pd.DataFrame) -> pd.DataFrame:
     )
 
 
+@single_blas_thread()
 def fine_gray(
     formula: str,
     data: Frame,
@@ -92,10 +91,10 @@ def fine_gray(
     cause: Hashable,
     censored: Hashable = 0,
     time_effects: TimeEffects | None = None,
-    id: str | None = None,
-    cluster: str | None = None,
     frequency_weights: str | None = None,
     sampling_weights: str | None = None,
+    id: str | None = None,
+    cluster: str | None = None,
 ) -> FineGrayResult:
     """Fit a proportional model of one cause's subdistribution hazard, with Breslow's ties.
 
@@ -105,36 +104,33 @@ def fine_gray(
         cause: The cause of interest.
         censored: The value that marks censoring.
         time_effects: As for `cox`.
-        id: The column of subjects, which checks that none appears twice.
-        cluster: The column of groups of related rows.
         frequency_weights: The column that says how many subjects a row stands for.
         sampling_weights: The column of inverse probabilities of selection or treatment.
+        id: The column of subjects, which checks that none appears twice.
+        cluster: The column of groups of related rows.
     """
     if cause is None or censored is None:
         raise InputError("Neither cause nor censored may be None. Give values of the cause column.")
-    study = arrange(
-        read_cohort(
-            formula,
-            data,
-            _NEEDS,
-            frequency_weights=frequency_weights,
-            sampling_weights=sampling_weights,
-            id=id,
-            cluster=cluster,
-            censored=censored,
-        ),
+    study = read_study(
+        "fine_gray",
+        formula,
+        data,
         efron=False,
         time_effects=time_effects,
-        weight_column=frequency_weights or sampling_weights,
-        clustered=cluster is not None,
+        frequency_weights=frequency_weights,
+        sampling_weights=sampling_weights,
+        id=id,
+        cluster=cluster,
+        outcomes={"right"},
         cause=cause,
+        censored=censored,
     )
-    problem = with_lingering(study.problem, np.asarray(study.causes == 0))
+    problem = _with_lingering(study.problem, np.asarray(study.causes == 0))
     estimates = Estimates.of(solve(problem), "robust", replace(study.units, dependent=True))
     return FineGrayResult(formula, study.sample, study.labels, estimates, "robust", cause)
 
 
-def with_lingering(problem: Problem, censored: Bools) -> Problem:
+def _with_lingering(problem: Problem, censored: Bools) -> Problem:
     """Keep the sorted rows that are neither events nor censored in their stratum's later sets."""
     sets = problem.sets
     first, last = sets.spans.last + 1, sets.bounds[sets.stratum + 1] - 1

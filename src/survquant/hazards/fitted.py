@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 
 from survquant.arrays import Floats
+from survquant.data.design import Design
 from survquant.errors import InputError, check_choice, listing
 from survquant.hazards.concordance import concordance
 from survquant.hazards.problem import Problem
 from survquant.hazards.significance import KINDS, Estimates
 from survquant.hazards.study import Labels
 from survquant.hazards.sweep import Sweep
+from survquant.inference.display import format_p
 from survquant.inference.result import Result
 from survquant.inference.wald import ChiSquare, tabulate_tests, wald_columns
 
@@ -27,6 +29,7 @@ _VARIANCE_NOTES = {
     "jackknife": "from the jackknife",
     "normalized": "model-based, with normalised weights",
 }
+_FEW_UNITS = 30
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -48,6 +51,11 @@ class Fitted(Result):
         return self.estimates.solution.sweep
 
     @property
+    def design(self) -> Design:
+        """How the right side of the formula becomes the model's columns."""
+        return self.labels.design
+
+    @property
     def coefficients(self) -> pd.Series:
         """The log hazard ratios by name."""
         return pd.Series(self.estimates.solution.estimate, self._problem.names, name="estimate")
@@ -64,6 +72,7 @@ class Fitted(Result):
 
     @property
     def iterations(self) -> int:
+        """How many steps the solver took."""
         return self.estimates.solution.iterations
 
     @property
@@ -113,18 +122,30 @@ class Fitted(Result):
                 "hazard_ratio_lower": np.exp(columns["lower"]),
                 "hazard_ratio_upper": np.exp(columns["upper"]),
             }
-        return pd.DataFrame({"term": self._problem.names, **columns, **ratios})
+        reasons = {
+            f"infinite; {self._refit_kind if kind == 'wald' else kind} p-value": solution.infinite,
+            "the fit did not converge": ~solution.usable,
+            "no standard error: it rests on one subject or cluster": np.isnan(errors),
+        }
+        notes = np.select(list(reasons.values()), list(reasons), "")
+        return pd.DataFrame({"term": self._problem.names, **columns, **ratios, "note": notes})
 
     def summary_table(self) -> pd.DataFrame:
-        table = self.table().drop(columns=["lower", "upper"])
-        table = table.rename(columns={"hazard_ratio_lower": "lower", "hazard_ratio_upper": "upper"})
-        return table[["term", "estimate", "std_error", "hazard_ratio", "lower", "upper", "p_value"]]
+        return self.table().drop(columns=["lower", "upper"])
 
     def notes(self) -> list[str]:
         notes = [
             f"Standard errors are {_VARIANCE_NOTES[self.variance]}; intervals are 95%"
             f"{', from the profile likelihood' * self.estimates.penalised}."
         ]
+        if self.converged and self._problem.effects:
+            notes.append(self._overall_note())
+        codes = self.estimates.units.codes
+        if self.estimates.units.dependent and codes is not None and codes.max() + 1 < _FEW_UNITS:
+            notes.append(
+                f"There are only {codes.max() + 1} independent units, so the intervals may be "
+                "too narrow."
+            )
         if self.infinite:
             notes.append(
                 f"Infinite: {listing(self.infinite)}. The fit improves without limit, as when a "
@@ -138,8 +159,19 @@ class Fitted(Result):
                 "Look for a covariate that orders the events perfectly, or use fewer terms."
             )
         elif not (self.estimates.covariance.diagonal()[self.estimates.solution.usable] >= 0).all():
-            notes.append("A standard error is NaN where the estimate rests on a single subject.")
+            notes.append("A group of one has no standard error. Merge it with another group.")
         return notes
+
+    def _overall_note(self) -> str:
+        is_robust = self.variance in ("robust", "jackknife")
+        has_errors = np.isfinite(self.estimates.covariance).all()
+        kind = "wald" if is_robust and has_errors else self._refit_kind
+        test = self.estimates.test(kind, range(len(self._problem.effects)))
+        concordance = f"Concordance {self.concordance:.3f}. " * (not np.isnan(self.concordance))
+        return (
+            f"{concordance}{kind.capitalize()} test {test.statistic:,.2f} on {test.df} "
+            f"df, p {format_p(test.p_value)}. Solved in {self.iterations} iterations."
+        )
 
     def _terms(self) -> dict[str, list[int]]:
         """The places of each term's coefficients, and then of each term's time effects."""

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from survquant.arrays import Bools, Floats
 from survquant.data.arguments import read_numbers, read_taus
 from survquant.data.columns import Frame, as_frame, as_numbers, read_column, read_labels, series
-from survquant.errors import InputError
+from survquant.errors import InputError, nearest
 from survquant.hazards.fitted import Fitted
 from survquant.hazards.prediction import Baseline, Profiles
 from survquant.inference.wald import critical_value
@@ -19,9 +19,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MAX_PREDICTIONS = 50_000_000
-MAX_SEARCHED_POINTS = 500_000_000
 MAX_AVERAGED_GROUPS = 50
 _PLOTTED_TIMES = 500
+_INFINITE = "a coefficient is infinite"
+_PAST_THE_END = "past the end of follow-up"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -30,15 +31,11 @@ class Forecasts(Fitted):
 
     def _profiles(self, new: Frame | None) -> tuple[Profiles, Bools, dict[str, np.ndarray]]:
         """The complete new rows, which those are, and the column that labels all of them."""
-        problem, design = self._problem, self.labels.design
+        problem, design = self._problem, self.design
         if new is None:
-            count = max(len(design.strata), 1)
-            mean = (
-                0 if problem.offset is None else np.average(problem.offset, weights=problem.weights)
-            )
-            x = np.zeros((count, len(problem.centre)))
-            names = {"stratum": np.array(design.strata, dtype=object)} if design.strata else {}
-            return Profiles(x, np.full(count, mean), np.arange(count)), np.ones(count, bool), names
+            means = self._means()
+            names = {"row": np.full(len(means.x), "mean", dtype=object), **self._stratum_names()}
+            return means, np.ones(len(means.x), dtype=bool), names
         frame = as_frame(new)
         coded, zeros = design.encode(frame), np.zeros(len(frame))
         offset = zeros if coded.offset is None else coded.offset
@@ -47,21 +44,30 @@ class Forecasts(Fitted):
         profiles = Profiles(coded.x[whole] - problem.centre, offset[whole], strata[whole])
         return profiles, whole, {"row": frame.index.to_numpy()}
 
+    def _means(self) -> Profiles:
+        problem, count = self._problem, max(len(self.design.strata), 1)
+        offset = problem.offset
+        mean = 0.0 if offset is None else float(np.average(offset, weights=problem.weights))
+        if self.infinite:  # a share of an infinite effect is wherever the solver stopped
+            mean = np.nan
+        x = np.zeros((count, len(problem.centre)))
+        return Profiles(x, np.full(count, mean), np.arange(count))
+
+    def _stratum_names(self) -> dict[str, np.ndarray]:
+        return {"stratum": np.array(self.design.strata, dtype=object)} if self.design.strata else {}
+
     def baseline_hazard(self, *, centred: bool = True) -> pd.DataFrame:
         """The cumulative hazard and survival curve at each event time, by stratum.
 
         Args:
-            centred: Give them at the mean of every column of the design, or else at zero.
+            centred: Give them at the mean of every column of the design, or else at zero. With
+                an infinite coefficient there is no mean, and they are NaN.
         """
-        profiles, _, names = self._profiles(None)
-        if not centred:
-            profiles = Profiles(
-                profiles.x - self._problem.centre, 0 * profiles.offset, profiles.stratum
-            )
-        sets = self._problem.sets
-        strata = np.repeat(profiles.stratum, np.diff(sets.bounds))
+        means, sets, names = self._means(), self._problem.sets, self._stratum_names()
+        x, offset = (means.x[0], means.offset[0]) if centred else (-self._problem.centre, 0.0)
+        strata = np.repeat(means.stratum, np.diff(sets.bounds))
         with np.errstate(over="ignore", invalid="ignore"):
-            steps = Baseline(self.estimates).steps_of(profiles.x[0], profiles.offset[0])
+            steps = Baseline(self.estimates).steps_of(x, offset)
         hazard = pd.Series(steps).groupby(strata).cumsum(skipna=False).to_numpy()
         columns = {"time": sets.times, "cumulative_hazard": hazard, "survival": np.exp(-hazard)}
         return pd.DataFrame({name: labels[strata] for name, labels in names.items()} | columns)
@@ -84,7 +90,8 @@ class Forecasts(Fitted):
                 profiles, points
             )
         columns = _survival_columns(hazard.ravel(), error.ravel(), level)
-        return self._by_row(names, whole, {"time": points}, columns, "past the end of follow-up")
+        reason = _INFINITE if new is None and self.infinite else _PAST_THE_END
+        return self._by_row(names, whole, {"time": points}, columns, reason)
 
     def predict(
         self, new: Frame | None = None, taus: ArrayLike = 0.5, *, level: float = 0.95
@@ -98,16 +105,12 @@ class Forecasts(Fitted):
         """
         shares, (profiles, whole, names) = read_taus(taus), self._profiles(new)
         _check_size(len(whole) * len(shares))
-        if np.diff(self._problem.sets.bounds)[profiles.stratum].sum() > MAX_SEARCHED_POINTS:
-            raise InputError(
-                "Percentiles need each row's band at every event time, and the limit is "
-                f"{MAX_SEARCHED_POINTS:,} such points. Predict fewer rows, or use predict_survival."
-            )
         found, reach = np.full((3, len(whole), len(shares)), np.nan), critical_value(level)
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
             found[:, whole] = Baseline(self.estimates).percentiles(profiles, shares, reach)
         columns = dict(zip(("estimate", "lower", "upper"), found.reshape(3, -1), strict=True))
-        return self._by_row(names, whole, {"tau": shares}, columns, "not reached")
+        reason = _INFINITE if new is None and self.infinite else "not reached"
+        return self._by_row(names, whole, {"tau": shares}, columns, reason)
 
     def _by_row(
         self,
@@ -118,11 +121,12 @@ class Forecasts(Fitted):
         reason: str,
     ) -> pd.DataFrame:
         ((axis, values),) = points.items()
-        reasons = ["", "a coefficient is infinite" if self.infinite else "no standard error"]
+        unsure = _INFINITE if self.infinite else "no standard error"
+        reasons = ["", "the upper limit is not reached", unsure]
         reasons += [reason if self.converged else "the fit did not converge", "a missing covariate"]
-        causes = np.isnan(columns["estimate"]) * 2
-        causes[(causes == 0) & np.isnan(columns["lower"])] = 1
-        causes[np.repeat(~whole, len(values))] = 3
+        gaps = [np.repeat(~whole, len(values))]
+        gaps += [np.isnan(columns[name]) for name in ("estimate", "lower", "upper")]
+        causes = np.select(gaps, [4, 3, 2, 1])
         labels = {name: np.repeat(column, len(values)) for name, column in names.items()}
         notes = pd.Index(reasons).take(causes)
         return pd.DataFrame({**labels, axis: np.tile(values, len(whole)), **columns, "note": notes})
@@ -139,6 +143,7 @@ class Forecasts(Fitted):
             level: The confidence level.
         """
         frame, points = as_frame(data), read_numbers("times", times)
+        self._check_cohort(frame, by)
         weights = np.ones(len(frame))
         if (name := self.labels.weights) is not None and name in frame:
             weights = as_numbers(read_column(frame, name), name, frame.index)
@@ -152,9 +157,21 @@ class Forecasts(Fitted):
                 mean, error = baseline.average_survival(self._profiles(variant)[0], shares, points)
                 columns = _survival_columns(-np.log(mean.clip(max=1)), error / mean, level)
             names = {"group": np.array([group], dtype=object)}
-            reason = "past the end of follow-up"
-            tables.append(self._by_row(names, np.ones(1, bool), {"time": points}, columns, reason))
+            whole = np.ones(1, dtype=bool)
+            tables.append(self._by_row(names, whole, {"time": points}, columns, _PAST_THE_END))
         return pd.concat(tables, ignore_index=True)
+
+    def _check_cohort(self, frame: pd.DataFrame, by: str | None) -> None:
+        if by is not None and by not in (columns := self.design.formula.columns):
+            raise InputError(
+                f"The model does not use {by!r}, so the curves would agree. {nearest(by, columns)}"
+            )
+        name = self.labels.id
+        if name and name in frame and series(frame, name).dropna().duplicated().any():
+            raise InputError(
+                f"Some values of {name!r} have several rows, and would count several times. Give "
+                f"one row for each subject, such as data.drop_duplicates({name!r})."
+            )
 
     def plot_survival(
         self, new: Frame | None = None, *, by: str | None = None, level: float = 0.95
@@ -176,7 +193,7 @@ class Forecasts(Fitted):
         times = np.unique([start, *times, sets.times.max(), sets.time.max()])
         if by is None:
             table = self.predict_survival(new, times, level=level)
-            if "row" in table:  # labels may repeat, and positions cannot
+            if new is not None:  # labels may repeat, and positions cannot
                 repeats = table["row"].nunique() * len(times) < len(table)
                 rows = table.index // len(times) if repeats else table["row"]
                 return table.assign(group=[f"Row {row}" for row in rows])

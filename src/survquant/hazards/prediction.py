@@ -7,6 +7,7 @@ import numpy as np
 
 from survquant.arrays import Floats, Ints
 from survquant.hazards.significance import Estimates
+from survquant.kernels.percentile_limits import advance_to_limits
 
 _BLOCK_CELLS = 1 << 20
 
@@ -17,6 +18,22 @@ class Profiles(NamedTuple):
     x: Floats
     offset: Floats
     stratum: Ints
+
+
+class Path(NamedTuple):
+    """Rows of one stratum whose hazards are proportional, and what they share at its event times.
+
+    The derivatives of a row's log step are its `x` less the step's `means`.
+    """
+
+    rows: Ints
+    stratum: int
+    risks: Floats
+    x: Floats
+    times: Floats
+    steps: Floats
+    noise: Floats
+    means: Floats
 
 
 class Block(NamedTuple):
@@ -56,9 +73,6 @@ class Baseline:
         self.columns = [effect.column for effect in self.problem.effects]
         self.means = sweep.hazard_means()
 
-    def sets_of(self, stratum: int) -> slice:
-        return slice(*self.problem.sets.bounds[stratum : stratum + 2])
-
     def end_of(self, stratum: int) -> float:
         """The last time at which anyone in the stratum is followed."""
         sets = self.problem.sets
@@ -79,39 +93,39 @@ class Baseline:
             log_risk += effects[block.at].sum() * (1 if block.shape is None else block.shape)
         return self.steps * np.exp(log_risk)
 
-    def paths(self, new: Profiles, stratum: int) -> Iterator[tuple[Ints, Floats, Floats]]:
-        """Rows with proportional hazards: their places, their risks and the steps they share."""
-        sets, rows = self.sets_of(stratum), np.flatnonzero(new.stratum == stratum)
-        effects = new.x[rows][:, self.columns] * self.coefficients
+    def paths(self, new: Profiles) -> Iterator[Path]:
+        """The rows in groups that share a stratum, and the covariates that have time effects."""
         moving = np.array([effect.shape > 0 for effect in self.problem.effects], dtype=bool)
-        log_risk = effects[:, ~moving].sum(axis=1) + new.offset[rows] - self.shift
-        if not moving.any():
-            yield rows, np.exp(log_risk), self.steps[sets]
-            return
-        shapes = self._shapes(sets)[:, moving]
-        slopes, kinds = np.unique(effects[:, moving], axis=0, return_inverse=True)
-        groups = np.split(np.argsort(kinds, stable=True), np.cumsum(np.bincount(kinds))[:-1])
-        for slope, alike in zip(slopes, groups, strict=True):
-            level = log_risk[alike].mean()
-            steps = self.steps[sets] * np.exp(shapes @ slope + level)
-            yield rows[alike], np.exp(log_risk[alike] - level), steps
+        x = new.x[:, self.columns]
+        steady = np.ascontiguousarray(x * ~moving)
+        log_risk = steady @ self.coefficients + new.offset - self.shift
+        for rows in _alike_rows(np.column_stack([new.stratum, x[:, moving]])):
+            stratum, level = new.stratum[rows[0]], 0.0
+            sets = slice(*self.problem.sets.bounds[stratum : stratum + 2])
+            steps, means = self.steps[sets], self.means[sets][:, self.columns]
+            if moving.any():
+                shapes, level = self._shapes(sets), log_risk[rows].mean()
+                own = shapes * (x[rows[0]] * moving)
+                steps, means = steps * np.exp(own @ self.coefficients + level), means * shapes - own
+            noise, times = steps**2 * self.relative_noise[sets], self.problem.sets.times[sets]
+            risks = np.exp(log_risk[rows] - level)
+            yield Path(rows, stratum, risks, steady[rows], times, steps, noise, means)
 
     def blocks(self, new: Profiles, times: Floats) -> Iterator[Block]:
         size = max(_BLOCK_CELLS // (len(times) * max(len(self.columns), 1)), 1)
-        for stratum in np.unique(new.stratum):
-            sets = self.sets_of(stratum)
-            counts = np.searchsorted(self.problem.sets.times[sets], times, "right")
-            known = np.where(times <= self.end_of(stratum), 1, np.nan)
-            shapes = self._shapes(sets)
-            means = self.means[sets][:, self.columns] * shapes
-            for rows, risks, steps in self.paths(new, stratum):
-                hazard = _up_to(steps, counts) * known
-                noise = _up_to(steps**2 * self.relative_noise[sets], counts)
-                own, mean = (_up_to(part * steps[:, None], counts) for part in (shapes, means))
-                for start in range(0, len(rows), size):
-                    some, risk = rows[start : start + size], risks[start : start + size, None]
-                    gradient = (new.x[some][:, None, self.columns] * own - mean) * risk[:, :, None]
-                    yield Block(some, stratum, risk * hazard, risk**2 * noise, gradient)
+        for path in self.paths(new):
+            counts = np.searchsorted(path.times, times, "right")
+            hazard = _up_to(path.steps, counts)
+            hazard[times > self.end_of(path.stratum)] = np.nan
+            noise, mean = (
+                _up_to(path.noise, counts),
+                _up_to(path.means * path.steps[:, None], counts),
+            )
+            for start in range(0, len(path.rows), size):
+                some = slice(start, start + size)
+                risk = path.risks[some, None]
+                gradient = (path.x[some, None] * hazard[:, None] - mean) * risk[:, :, None]
+                yield Block(path.rows[some], path.stratum, risk * hazard, risk**2 * noise, gradient)
 
     def cumulative_hazard(self, new: Profiles, times: Floats) -> tuple[Floats, Floats]:
         """Each row's cumulative hazard at each time, and its standard error."""
@@ -143,23 +157,43 @@ class Baseline:
     def percentiles(self, new: Profiles, taus: Floats, reach: float) -> Floats:
         """Estimate, lower and upper × rows × taus: where the curve and its band reach each tau."""
         found = np.empty((3, len(new.x), len(taus)))
-        targets = -np.log1p(-taus) * (1 - 1e-10)
-        for stratum in np.unique(new.stratum):
-            times = self.problem.sets.times[self.sets_of(stratum)]
-            rows = np.flatnonzero(new.stratum == stratum)
-            if not len(times):
-                found[:, rows] = np.nan
-                continue
-            for some in np.array_split(rows, 1 + len(rows) * len(times) // _BLOCK_CELLS):
-                part = Profiles(new.x[some], new.offset[some], new.stratum[some])
-                hazard, error = self.cumulative_hazard(part, times)
-                widening = np.exp(reach * error / hazard)
-                for at, curve in enumerate((hazard, hazard * widening, hazard / widening)):
-                    for column, target in enumerate(targets):
-                        reached = curve >= target
-                        first = times[reached.argmax(axis=1)]
-                        found[at, some, column] = np.where(reached.any(axis=1), first, np.nan)
+        targets = np.log(-np.log1p(-taus)) - 1e-10
+        for path in self.paths(new):
+            places = self._crossings(path, targets - np.log(path.risks)[:, None], reach)
+            found[:, path.rows] = np.append(path.times, np.nan)[places]
         return found
+
+    def _crossings(self, path: Path, goals: Floats, reach: float) -> Ints:
+        """Where the log of the shared hazard, and then each edge of a row's band, meets a goal."""
+        places = np.full((3, *goals.shape), len(path.times))
+        hazard = np.cumsum(path.steps)
+        if np.isnan(hazard).any():
+            return places
+        log_hazard = np.log(hazard)
+        places[0] = np.searchsorted(log_hazard, goals)
+        if np.isnan(self.covariance).any():
+            return places
+        means = np.cumsum(path.means * path.steps[:, None], axis=0, out=np.empty(path.means.shape))
+        means /= hazard[:, None]
+        by_time, by_row = (
+            np.cumsum(path.noise) / hazard**2 + self._spread(means),
+            self._spread(path.x),
+        )
+        # The band's edges need not rise steadily, so each is walked from the first place possible.
+        highest = np.fmax.accumulate(np.fmax(log_hazard + reach * np.sqrt(by_time), -np.inf))
+        places[1] = np.searchsorted(highest, goals - reach * np.sqrt(by_row)[:, None])
+        places[2] = places[0]
+        band = (log_hazard, by_time, means, by_row, path.x @ self.covariance)
+        advance_to_limits(*band, reach, goals, places[1])
+        advance_to_limits(*band, -reach, goals, places[2])
+        return places
+
+
+def _alike_rows(keys: Floats) -> list[Ints]:
+    """The places of the rows, in groups that are equal in every column."""
+    order = np.lexsort(keys.T)
+    starts = np.flatnonzero(np.diff(keys[order], axis=0).any(axis=1)) + 1
+    return np.split(order, starts) if len(order) else []
 
 
 def _up_to(steps: Floats, counts: Ints) -> Floats:

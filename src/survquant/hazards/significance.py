@@ -13,6 +13,7 @@ from survquant.hazards.solver import Solution, divide, refit
 from survquant.hazards.sweep import Sweep
 from survquant.hazards.variance import Units, coefficient_variance
 from survquant.inference.wald import ChiSquare, critical_value, wald_test
+from survquant.kernels.blas import single_blas_thread
 
 KINDS = ("wald", "score", "likelihood-ratio")
 _MOST_WIDENINGS = 12
@@ -160,6 +161,7 @@ def score_test(sweep: Sweep, variance: Floats, tested: Bools, fitted: Bools) -> 
     return wald_test((contrast @ sweep.score)[informative], left[informative][:, informative])
 
 
+@single_blas_thread()
 def trend_tests(
     estimates: Estimates, shape: Floats, terms: Mapping[str, Sequence[int]], *, robust: bool
 ) -> dict[str, ChiSquare]:

@@ -7,8 +7,10 @@ import numpy as np
 
 from survquant.arrays import Bools, Floats
 from survquant.data.rank import refuse_redundant
+from survquant.errors import InputError
 from survquant.hazards.problem import Problem, product
 from survquant.hazards.sweep import Sweep
+from survquant.kernels.blas import single_blas_thread
 
 _MOST_SWEEPS = 120
 _MOST_HALVINGS = 25
@@ -18,6 +20,8 @@ _LONGEST_STEP = 10.0
 _HUGE = 25.0
 # The gain in log likelihood, per event, below which it is flat.
 _FLAT = 1e-12
+# A value this many times further from the median than most takes that many iterations at least.
+_FAR, _SLOW = 1e6, 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,13 +54,18 @@ class Solution:
         return np.where(self.infinite, np.copysign(np.inf, self.coefficients), finite)
 
 
+@single_blas_thread()
 def solve(problem: Problem) -> Solution:
     """Fit a model from zero. A coefficient that the risk sets cannot identify is an error."""
     sweeps = [Sweep(problem, np.zeros(len(problem.effects)))]
     scale = identify(sweeps[0])
-    return _newton(sweeps.pop(), np.ones(len(scale), dtype=bool), scale)
+    solution = _newton(sweeps.pop(), np.ones(len(scale), dtype=bool), scale)
+    if solution.iterations > _SLOW:
+        _refuse_far_values(solution)
+    return solution
 
 
+@single_blas_thread()
 def refit(problem: Problem, start: Floats, free: Bools, scale: Floats) -> Solution:
     """Solve the equations of the free coefficients, with the others held at their start."""
     if (sweep := attempt(problem, start)) is None:
@@ -66,18 +75,38 @@ def refit(problem: Problem, start: Floats, free: Bools, scale: Floats) -> Soluti
 
 def identify(sweep: Sweep) -> Floats:
     """Refuse coefficients that carry no information, and return the scale of each."""
+    information, parts = _information(sweep)
+    lost = np.flatnonzero(information.diagonal() <= 1e-11 * parts)
+    information[lost, lost] = 0
+    refuse_redundant(information, sweep.problem.names, " among those at risk at each event")
+    return np.sqrt(np.diag(information) / sweep.problem.deaths.sum())
+
+
+def _information(sweep: Sweep) -> tuple[Floats, Floats]:
+    """It is a difference, so what is tiny beside the size of its parts is rounding error."""
     problem = sweep.problem
-    symmetric = problem.has_likelihood
-    information = (sweep.jacobian if symmetric else sweep.score_variance).copy()
+    symmetric, parts = problem.has_likelihood, np.empty(len(problem.effects))
     for block in problem.blocks:
         again = None if symmetric else block.weights
         deaths = sweep.deaths(product(block.shape, block.shape, block.weights, again))
-        # The information is a difference, so what is tiny beside its parts is rounding error.
-        parts = (deaths @ sweep.mean**2)[block.columns]
-        lost = block.at[information[block.at, block.at] <= 1e-11 * parts]
-        information[lost, lost] = 0
-    refuse_redundant(information, problem.names, " among those at risk at each event")
-    return np.sqrt(np.diag(information) / problem.deaths.sum())
+        parts[block.at] = (deaths @ sweep.mean**2)[block.columns]
+    return (sweep.jacobian if symmetric else sweep.score_variance).copy(), parts
+
+
+def _refuse_far_values(solution: Solution) -> None:
+    """Beside a far value, the differences between the others are lost to rounding."""
+    problem = solution.sweep.problem
+    information, parts = _information(solution.sweep)
+    for at in np.flatnonzero(~solution.usable | (information.diagonal() <= 1e-13 * parts)):
+        name, column = problem.effects[at][:2]
+        values = problem.x[:, column]
+        distances = np.abs(values - np.median(values))
+        if distances.max() > _FAR * np.median(distances[distances > 0]):
+            far = values[distances.argmax()] + problem.centre[column]
+            raise InputError(
+                f"{name!r} has the value {far:.6g}, too far from the others for an accurate fit. "
+                "If it is a code for missing, leave those cells empty. Otherwise take a logarithm."
+            )
 
 
 def attempt(problem: Problem, coefficients: Floats) -> Sweep | None:

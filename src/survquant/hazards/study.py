@@ -1,14 +1,16 @@
-"""From a checked cohort to the problem that is solved and the labels that its result needs."""
+"""From a formula and its data to the problem to solve, and the labels that its result needs."""
 
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from survquant.arrays import Bools, Ints
-from survquant.data.cohort import Cohort, Sample
+from survquant.data.cohort import Cohort, Needs, Sample, read_cohort
+from survquant.data.columns import Frame
 from survquant.data.design import Design
+from survquant.data.outcome import Kind
 from survquant.errors import InputError, nearest
 from survquant.hazards.problem import Problem, build_problem
 from survquant.hazards.time_effects import TimeEffects, add_time_effects
@@ -23,12 +25,14 @@ class Labels:
         index: The data's labels for the rows used.
         time: The time as the formula writes it.
         weights: The column of case weights.
+        id: The column of subjects.
     """
 
     design: Design
     index: pd.Index
     time: str
     weights: str | None
+    id: str | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,16 +52,32 @@ class Study:
     causes: Ints | None
 
 
-def arrange(
-    cohort: Cohort,
+def read_study(
+    name: str,
+    formula: str,
+    data: Frame,
     *,
     efron: bool,
     time_effects: TimeEffects | None,
-    weight_column: str | None,
-    clustered: bool,
+    frequency_weights: str | None,
+    sampling_weights: str | None,
+    id: str | None,
+    cluster: str | None,
+    outcomes: Collection[Kind] = ("right", "entry"),
     cause: Hashable | None = None,
+    censored: Hashable = 0,
 ) -> Study:
-    """Set up the Cox model of a cohort. With `cause`, only its events count."""
+    """Set up the Cox model of a formula for the call `name`, and for one `cause` if given."""
+    cohort = read_cohort(
+        formula,
+        data,
+        Needs(name, outcomes, "baseline", ("strata", "offset")),
+        frequency_weights=frequency_weights,
+        sampling_weights=sampling_weights,
+        id=id,
+        cluster=cluster,
+        censored=None if cause is None else censored,
+    )
     outcome, sample, event = cohort.outcome, cohort.sample, cohort.outcome.event
     if cause is not None:
         event, sample = _select_cause(cohort, cause)
@@ -73,15 +93,24 @@ def arrange(
         efron=efron,
         names=cohort.design.names,
     )
-    order = problem.sets.order
+    problem, order = replace(problem, factors=_factors(cohort.design)), problem.sets.order
+    weights = frequency_weights or sampling_weights
     subjects = cohort.clusters if cohort.subjects is None else cohort.subjects
     return Study(
         problem=add_time_effects(problem, cohort.design, time_effects),
-        units=_find_units(cohort, problem, clustered),
-        labels=Labels(cohort.design, cohort.index, outcome.label, weight_column),
+        units=_find_units(cohort, problem, clustered=cluster is not None),
+        labels=Labels(cohort.design, cohort.index, outcome.label, weights, id),
         sample=sample,
         subjects=None if subjects is None else subjects[order],
         causes=None if outcome.cause is None else outcome.cause[order],
+    )
+
+
+def _factors(design: Design) -> tuple[range, ...]:
+    return tuple(
+        term.columns
+        for term in design.terms
+        if len(term.columns) > 1 and all(part.label in design.levels for part in term.variables)
     )
 
 
@@ -100,7 +129,7 @@ def _select_cause(cohort: Cohort, cause: Hashable) -> tuple[Bools, Sample]:
     return event, replace(cohort.sample, events=float(counts[event].sum()), event_label=label)
 
 
-def _find_units(cohort: Cohort, problem: Problem, clustered: bool) -> Units:
+def _find_units(cohort: Cohort, problem: Problem, *, clustered: bool) -> Units:
     counts = None if cohort.sampled else problem.weights
     if cohort.clusters is None:
         return Units(None, counts, cohort.sampled)

@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from survquant.arrays import Floats, Ints
+from survquant.arrays import Bools, Floats, Ints
 from survquant.errors import InputError
+from survquant.hazards.problem import Problem
 from survquant.hazards.residuals import score_parts
 from survquant.hazards.solver import Solution, divide, refit
 from survquant.hazards.sweep import Sweep, cross_products
@@ -14,6 +15,7 @@ from survquant.inference.parallel import with_progress
 MAX_JACKKNIFE_CELLS = 100_000_000
 # A unit that is left out keeps a trace of its weight, so that no risk set becomes empty.
 _TRACE = 1e-9
+_SAMPLED_UNITS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +40,21 @@ class Units:
         for at, column in enumerate(parts.T):
             totals[:, at] = np.bincount(self.codes, column)
         return totals
+
+    def single_out(self, values: Floats) -> Bools:
+        """For each column of the sorted rows, whether it is constant apart from one unit."""
+        codes = np.arange(len(values)) if self.codes is None else self.codes
+        examples = np.empty(codes.max() + 1, dtype=np.int64)
+        examples[codes] = np.arange(len(codes))
+        # A row from each of a few units rules out nearly every column at no cost.
+        sample = np.sort(values[examples[:_SAMPLED_UNITS]], axis=0)
+        usual = sample[len(sample) // 2]
+        lone = (sample != usual).sum(axis=0) <= 1
+        for at in np.flatnonzero(lone):
+            others = codes[values[:, at] != usual[at]]
+            is_one = len(others) > 0 and others.min() == others.max()
+            lone[at] = is_one and (self.copies is None or self.copies[others[0]] <= 1)
+        return lone
 
     def empirical_variance(self, sweep: Sweep) -> Floats:
         """The variance of the score, from the units' parts in it."""
@@ -64,7 +81,18 @@ def coefficient_variance(solution: Solution, method: str, units: Units) -> Float
         if method in ("robust", "lin-sasieni"):
             middle = units.empirical_variance(sweep) if method == "robust" else sweep.score_variance
             variance = variance @ middle @ variance.T
+        if method == "robust":
+            usable = usable & ~_rests_on_one_unit(sweep.problem, units)
     return np.where(usable & usable[:, None], (variance + variance.T) / 2, np.nan)
+
+
+def _rests_on_one_unit(problem: Problem, units: Units) -> Bools:
+    """A group of one has a residual of zero, so a sandwich would leave its variance out."""
+    lone = units.single_out(problem.x)
+    for columns in problem.factors:  # the sum of its dummies marks a factor's reference
+        dummies = problem.x[:, columns] + problem.centre[columns]
+        lone[columns] |= units.single_out(np.rint(dummies.sum(axis=1, keepdims=True)))
+    return lone[[effect.column for effect in problem.effects]]
 
 
 def _jackknife(solution: Solution, units: Units) -> Floats:

@@ -10,7 +10,6 @@ import pandas as pd
 from scipy import special
 
 from survquant.arrays import Bools
-from survquant.data.cohort import Needs, read_cohort
 from survquant.data.columns import Frame
 from survquant.errors import InputError, check_choice
 from survquant.hazards import weights
@@ -21,14 +20,15 @@ from survquant.hazards.forecasts import Forecasts
 from survquant.hazards.problem import Problem
 from survquant.hazards.significance import Estimates
 from survquant.hazards.solver import solve
-from survquant.hazards.study import Study, arrange
+from survquant.hazards.study import Study, read_study
 from survquant.hazards.time_effects import TimeEffects
+from survquant.kernels.blas import single_blas_thread
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 VARIANCES = ("robust", "lin-sasieni", "jackknife", "normalized")
-_NEEDS = Needs("weighted_cox", ("right", "entry"), "baseline", ("strata", "offset"))
+
 _NAMES = {"ahr": "AHR", "are": "ARE"}
 
 
@@ -51,12 +51,12 @@ class WeightedCoxResult(Diagnostics, Forecasts):
         Args:
             level: The confidence level.
         """
-        table = self.table(level=level).head(len(self.labels.design.names))
         if self._problem.has_time_effects:
             raise InputError("A model with time_effects has no single hazard ratio to convert.")
+        table = self.table(level=level)
         chances = {name: special.expit(table[name]) for name in ("estimate", "lower", "upper")}
         error = table["std_error"] * chances["estimate"] * (1 - chances["estimate"])
-        return table.loc[:, "term":"p_value"].assign(**chances, std_error=error)
+        return table.loc[:, "term":"p_value"].assign(**chances, std_error=error, note=table["note"])
 
     def ordinary_cox(self) -> CoxResult:
         """The same model without the weights of the risk sets, as `cox` fits it."""
@@ -110,6 +110,7 @@ def _display_name(weighting: str) -> str:
     return _NAMES.get(weighting, weighting.title())
 
 
+@single_blas_thread()
 def weighted_cox(
     formula: str,
     data: Frame,
@@ -118,10 +119,10 @@ def weighted_cox(
     variance: str = "robust",
     truncate: float | None = None,
     time_effects: TimeEffects | None = None,
-    id: str | None = None,
-    cluster: str | None = None,
     frequency_weights: str | None = None,
     sampling_weights: str | None = None,
+    id: str | None = None,
+    cluster: str | None = None,
 ) -> WeightedCoxResult:
     """Fit a Cox model whose risk sets are weighted, with Breslow's ties.
 
@@ -133,28 +134,24 @@ def weighted_cox(
         variance: "robust", "lin-sasieni", "jackknife" or "normalized".
         truncate: Cap the weights at this quantile of them over the events, such as 0.95.
         time_effects: As for `cox`. A time effect is weighted as its term is.
-        id: The column of subjects, if they may have several rows.
-        cluster: The column of groups of related rows.
         frequency_weights: The column that says how many subjects a row stands for.
         sampling_weights: The column of inverse probabilities of selection or treatment.
+        id: The column of subjects, if they may have several rows.
+        cluster: The column of groups of related rows.
     """
     check_choice("variance", variance, VARIANCES)
     if truncate is not None and not (isinstance(truncate, Real) and 0 < truncate <= 1):
         raise InputError(f"truncate is a quantile above 0 and at most 1, not {truncate!r}.")
-    study = arrange(
-        read_cohort(
-            formula,
-            data,
-            _NEEDS,
-            frequency_weights=frequency_weights,
-            sampling_weights=sampling_weights,
-            id=id,
-            cluster=cluster,
-        ),
+    study = read_study(
+        "weighted_cox",
+        formula,
+        data,
         efron=False,
         time_effects=time_effects,
-        weight_column=frequency_weights or sampling_weights,
-        clustered=cluster is not None,
+        frequency_weights=frequency_weights,
+        sampling_weights=sampling_weights,
+        id=id,
+        cluster=cluster,
     )
     if study.units.dependent and variance not in ("robust", "jackknife"):
         raise InputError(
@@ -177,7 +174,9 @@ def _read_weighting(weighting: str | Mapping[str, str], study: Study) -> dict[in
     if not chosen:
         raise InputError("No term is weighted. Name one, or use cox.")
     for name in chosen.values():
-        check_choice("weighting", name, weights.WEIGHTINGS)
+        if name == "wilcoxon":
+            raise InputError('For Wilcoxon weights, write "breslow" (Gehan\'s) or "prentice".')
+        check_choice("weighting", name, weights.POWERS)
     return chosen
 
 
@@ -189,7 +188,7 @@ def _weigh(
     variance: str,
 ) -> Problem:
     problem, sets = study.problem, study.problem.sets
-    follows = any(name in weights.NEED_CENSORING_CURVE for name in used)
+    follows = any(weights.POWERS[name].followed for name in used)
     if study.subjects is None and (follows or variance in ("robust", "jackknife")):
         _refuse_unnamed_subjects(study)
     final, event, set_weights = _final_rows(study), sets.is_event(), []
@@ -222,7 +221,8 @@ def _refuse_unnamed_subjects(study: Study) -> None:
     if sets.entry is not None and np.isin(sets.entry, sets.time).any():
         raise InputError(
             "Some rows start where others stop, so a subject may have several. The weights and "
-            "the variance depend on that: name the column of subjects with id=."
+            "the variance depend on that: name the column of subjects with id=. If each row is "
+            "one subject, number them first: data.assign(id=range(len(data)))."
         )
 
 

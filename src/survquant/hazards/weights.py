@@ -1,13 +1,29 @@
 """The weight that each weighting gives to the risk set at an event time."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from survquant.arrays import Bools, Floats
 from survquant.curves.events import event_table, timeline
 from survquant.errors import check_choice
 
-WEIGHTINGS = ("ahr", "are", "prentice", "breslow", "tarone-ware")
-NEED_CENSORING_CURVE = ("ahr", "are")
+
+class Powers(NamedTuple):
+    """A weighting is a product of powers of the number at risk, S(t−) and G(t−)."""
+
+    at_risk: float
+    surviving: float
+    followed: float
+
+
+POWERS = {
+    "ahr": Powers(0.0, 1.0, -1.0),
+    "are": Powers(0.0, 0.0, -1.0),
+    "prentice": Powers(0.0, 1.0, 0.0),
+    "breslow": Powers(1.0, 0.0, 0.0),
+    "tarone-ware": Powers(0.5, 0.0, 0.0),
+}
 
 
 def risk_set_weights(
@@ -23,7 +39,7 @@ def risk_set_weights(
     """The weights at some event times, from the rows of all strata together.
 
     Args:
-        weighting: One of `WEIGHTINGS`.
+        weighting: One of `POWERS`.
         times: The event times, in any order and with repeats if need be.
         time: Each row's end.
         event: Whether the row ends in an event.
@@ -31,20 +47,19 @@ def risk_set_weights(
         entry: Each row's start.
         final: Which rows are a subject's last, if subjects have several.
     """
-    check_choice("weighting", weighting, WEIGHTINGS)
-    if weighting == "are":
-        return 1 / censoring_curve(times, time, event, weights, final)
-    line = timeline(time, entry)
+    check_choice("weighting", weighting, POWERS)
+    powers, line = POWERS[weighting], timeline(time, entry)
     table = line.tabulate(event, weights)
-    if weighting in ("breslow", "tarone-ware"):
-        at_risk = table.lookup(table.at_risk, times)
-        return at_risk if weighting == "breslow" else np.sqrt(at_risk)
-    survival = table.survival_at(times, before=True)
-    if weighting == "prentice":
-        return survival
-    if entry is None and final is None:
-        return survival / line.tabulate(~event, weights).survival_at(times, before=True)
-    return survival / censoring_curve(times, time, event, weights, final)
+    values = table.survival_at(times, before=True) ** powers.surviving
+    if powers.at_risk:
+        values *= table.lookup(table.at_risk, times) ** powers.at_risk
+    if not powers.followed:
+        return values
+    if entry is None and final is None:  # the same rows need no second sort
+        followed = line.tabulate(~event, weights).survival_at(times, before=True)
+    else:
+        followed = censoring_curve(times, time, event, weights, final)
+    return values * followed**powers.followed
 
 
 def censoring_curve(

@@ -69,7 +69,7 @@ def set_scale(axes: Axes, values: np.ndarray, ratios: bool) -> tuple[float, floa
         axes.set_xscale("log")
         width, ends = np.ptp(ends), np.exp(ends)
         wide = LogLocator(subs=(1, 2, 5) if width < 6 else (1,), numticks=8)
-        axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]) if width < 2 else wide)
+        axes.xaxis.set_major_locator(MaxNLocator(8, steps=[1, 2, 5, 10]) if width < 2 else wide)
         axes.xaxis.set_minor_locator(NullLocator())
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     axes.set_xlim(*ends)
@@ -77,10 +77,15 @@ def set_scale(axes: Axes, values: np.ndarray, ratios: bool) -> tuple[float, floa
     return ends[0], ends[1]
 
 
+def _three_figures(value: float) -> str:
+    """Trailing zeros stay, so that a column of figures reads evenly."""
+    return f"{value:#.3g}" if 1e-4 <= abs(value) < 99.9 else format_number(value, 3)
+
+
 def _in_words(estimate: float, lower: float, upper: float) -> str:
     if np.isnan(estimate):
         return "not estimable"
-    middle, low, high = (format_number(value, 3) for value in (estimate, lower, upper))
+    middle, low, high = map(_three_figures, (estimate, lower, upper))
     return (
         f"{middle} (no interval)"
         if np.isnan([lower, upper]).all()

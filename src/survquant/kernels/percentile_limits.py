@@ -1,0 +1,35 @@
+"""Finds where the band of a predicted Cox curve first reaches a percentile."""
+
+import math
+
+from survquant.arrays import Floats, Ints
+from survquant.kernels.jit import vector_kernel
+
+
+@vector_kernel
+def advance_to_limits(
+    log_hazard: Floats,
+    by_time: Floats,
+    means: Floats,
+    by_row: Floats,
+    pulls: Floats,
+    reach: float,
+    goals: Floats,
+    places: Ints,
+) -> None:
+    """Move each place on until `log_hazard` plus `reach` standard errors is at its goal.
+
+    Row i's variance at time k is by_time[k] + by_row[i] − 2 pulls[i] · means[k]. `goals` and
+    `places` have a line for each row. A goal that is never reached ends one past the last time.
+    """
+    for row in range(goals.shape[0]):
+        for at in range(goals.shape[1]):
+            k = places[row, at]
+            while k < len(log_hazard):
+                variance = by_time[k] + by_row[row]
+                for j in range(means.shape[1]):
+                    variance -= 2 * pulls[row, j] * means[k, j]
+                if log_hazard[k] + reach * math.sqrt(max(variance, 0.0)) >= goals[row, at]:
+                    break
+                k += 1
+            places[row, at] = k
