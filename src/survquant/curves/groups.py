@@ -40,6 +40,10 @@ class Group:
     def has_variance(self) -> bool:
         return self.influence is None or not self.influence.has_one_unit
 
+    @property
+    def has_died_out(self) -> bool:
+        return bool(self.table.hazard().max() == 1)
+
     def at_risk(self, times: Floats) -> Floats:
         """The weight at risk at any times. The first to enter count from their entry."""
         table = self.table

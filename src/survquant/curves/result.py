@@ -80,7 +80,7 @@ class Curves(Result):
 
     def _is_complete(self, group: Group) -> bool:
         """Whether the group's curve is known beyond its last time, because nobody survives."""
-        return bool(group.table.hazard().max() == 1)
+        return group.has_died_out
 
     def _columns(self, estimate: Floats, std_error: Floats, level: float) -> Columns:
         lower, upper = self._limits(estimate, std_error, level)

@@ -8,24 +8,15 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from survquant.arrays import Floats
-from survquant.curves.events import sum_later
 from survquant.curves.groups import Group
+from survquant.curves.means import Mean, tabulate_mean_differences, tabulate_means
 from survquant.curves.percentiles import Percentile, describe, difference, locate
-from survquant.curves.result import (
-    NO_VARIATION,
-    ONE_CLUSTER,
-    Curves,
-    Steps,
-    curve_fields,
-    follow_up_ends,
-    refuse_log_time,
-    with_rounding,
-)
+from survquant.curves.result import Curves, Steps, curve_fields, refuse_log_time
 from survquant.data.arguments import read_numbers, read_taus
 from survquant.data.cohort import Needs, read_cohort
 from survquant.data.columns import Frame
 from survquant.errors import InputError, check_choice
-from survquant.inference.wald import critical_value, wald_columns
+from survquant.inference.wald import critical_value
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -85,31 +76,17 @@ class KaplanMeier(Curves):
         The default horizon is the latest time to which every group is followed.
         """
         horizons = self._horizons(horizon)
-        means = [self._mean(group, time) for group in self.groups for time in horizons]
-        estimates, variances = [mean.estimate for mean in means], [mean.variance for mean in means]
-        table = _mean_table(means, estimates, variances, level)
-        return table.drop(columns="p_value").assign(note=[mean.note for mean in means])
+        means = [Mean.of(group, time) for group in self.groups for time in horizons]
+        return tabulate_means(means, level)
 
     def restricted_mean_differences(
         self, horizon: ArrayLike | None = None, *, level: float = 0.95
     ) -> pd.DataFrame:
         """Each later group's `restricted_mean` minus that of the first, at the same horizons."""
         reference = self._reference()
-        bases = [self._mean(reference, time) for time in self._horizons(horizon)]
-        pairs = [(base, self._mean(one, base.time)) for one in self.groups[1:] for base in bases]
-        estimates = [mean.estimate - base.estimate for base, mean in pairs]
-        variances = [
-            mean.variance
-            + base.variance
-            - 2 * mean.group.covariance(mean.effect, reference, base.effect)
-            for base, mean in pairs
-        ]
-        table = _mean_table([mean for _, mean in pairs], estimates, variances, level)
-        table.insert(1, "reference", pd.Index([reference.label]).repeat(len(table)))
-        certain = table["std_error"] == 0
-        table.loc[certain, "p_value"] = np.nan
-        notes = [base.note or mean.note for base, mean in pairs]
-        return table.assign(note=np.where(certain, NO_VARIATION, notes))
+        bases = [Mean.of(reference, time) for time in self._horizons(horizon)]
+        pairs = [(base, Mean.of(one, base.time)) for one in self.groups[1:] for base in bases]
+        return tabulate_mean_differences(pairs, level)
 
     def _horizons(self, horizon: ArrayLike | None) -> Floats:
         refuse_log_time(self.time_label, "A restricted mean")
@@ -119,17 +96,6 @@ class KaplanMeier(Curves):
         if horizons[0] < self.origin:
             raise InputError(f"horizon must not be before the curves start, at {self.origin:g}.")
         return horizons
-
-    def _mean(self, group: Group, horizon: float) -> "_Mean":
-        times = group.table.times
-        end = with_rounding(np.array([horizon]), times)[0]
-        if end > times[-1] and not self._is_complete(group):
-            note = f"{follow_up_ends(group)} in {str(group.label)!r}"
-            return _Mean(group, horizon, np.nan, np.nan, np.zeros(len(times)), note)
-        areas = group.table.survival() * np.diff(np.minimum(times, end), append=end)
-        effect = (areas + sum_later(areas)) * group.per_survivor()
-        estimate, note = min(times[0], end) + areas.sum(), "" if group.has_variance else ONE_CLUSTER
-        return _Mean(group, horizon, estimate, group.variance(effect), effect, note)
 
     def plot(
         self,
@@ -173,23 +139,6 @@ class KaplanMeier(Curves):
             log_log=scale == "log-log",
             until=until,
         )
-
-
-@dataclass(frozen=True, eq=False)
-class _Mean:
-    group: Group
-    time: float
-    estimate: float
-    variance: float
-    effect: Floats
-    note: str
-
-
-def _mean_table(
-    means: list[_Mean], estimates: list[float], variances: list[float], level: float
-) -> pd.DataFrame:
-    labels = {"group": [mean.group.label for mean in means], "time": [mean.time for mean in means]}
-    return pd.DataFrame(labels | wald_columns(estimates, np.sqrt(np.maximum(variances, 0)), level))
 
 
 def _survival(group: Group) -> Steps:
