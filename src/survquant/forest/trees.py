@@ -21,7 +21,7 @@ from survquant.kernels.forest.grow import (
     Search,
     Training,
     count_members,
-    grow_tree,
+    grow_trees,
 )
 from survquant.kernels.forest.read import Scoring, Trees, add_importance, find_leaves, forest_curves
 from survquant.quantile.loss import CheckLoss
@@ -33,7 +33,7 @@ _MOST_CHOOSING = 25_000
 # The leaves' rows are what a forest stores, and its trees pool them, so each needs few.
 _MOST_FILLING = 4_000
 _MOST_LEAVES = 25_000_000
-_TREES_PER_TASK = 20
+_TREES_PER_TASK = 25
 _ROWS_PER_TASK = 128
 _IMPORTANCE_TRIES = 2_000
 
@@ -91,7 +91,7 @@ class Forest:
 
         `loss` holds the forest's own outcomes, in their sorted order.
         """
-        trees, data, tries = self.trees, self.data, min(2 * len(loss.capped), _IMPORTANCE_TRIES)
+        trees, data, tries = self.trees, self.data, min(len(loss.capped), _IMPORTANCE_TRIES)
         scoring = Scoring(
             groups, taus, _levels(taus), loss.capped, loss.shares, loss.horizon, tries
         )
@@ -154,10 +154,9 @@ def _grow(data: Training, search: Search, seeds: Ints) -> Trees:
     members, batches = np.empty(starts[-1], np.int32), _batches(len(seeds))
 
     def grow(batch: range) -> list[Positions]:
-        return [
-            grow_tree(data, search, seeds[tree], members[starts[tree] : starts[tree + 1]])
-            for tree in batch
-        ]
+        return grow_trees(
+            data, search, seeds[batch.start : batch.stop], members, starts[batch.start :]
+        )
 
     grown = with_progress(parallel_map(grow, batches), "Growing trees", len(batches))
     trees = [tree for batch in grown for tree in batch]

@@ -223,7 +223,7 @@ def count_members(data: Training, seeds: Ints) -> Ints:
 
 
 @kernel
-def grow_tree(data: Training, search: Search, seed: int, members: Positions) -> Positions:
+def _grow_tree(data: Training, search: Search, seed: int, members: Positions) -> Positions:
     """A tree's nodes. The rows that fill its leaves go into `members`, leaf by leaf."""
     ranks, leaf_size, always = data.ranks, search.leaf_size, search.always + search.favoured
     state, columns = np.full(1, seed), np.arange(len(ranks))
@@ -266,3 +266,14 @@ def grow_tree(data: Training, search: Search, seed: int, members: Positions) -> 
             nodes[node, CHILD] = child
             child += 2
     return nodes[:child].copy()
+
+
+@kernel
+def grow_trees(
+    data: Training, search: Search, seeds: Ints, members: Positions, starts: Ints
+) -> list[Positions]:
+    """The nodes of a tree for each seed. Its leaves' rows go into `members`, from its start."""
+    return [
+        _grow_tree(data, search, seeds[tree], members[starts[tree] : starts[tree + 1]])
+        for tree in range(len(seeds))
+    ]
