@@ -252,3 +252,10 @@ def test_a_parquet_file_with_too_many_columns_is_refused_with_the_remedy(tmp_pat
     monkeypatch.setattr(parquet, "MAX_COLUMNS", 39)
     with pytest.raises(sq.InputError, match="a row for each feature"):
         open_features(tmp_path / "wide.parquet", COHORT)
+
+
+def test_a_windows_letter_far_down_a_matrix_names_the_remedy(tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "_HEAD_BYTES", 50)
+    TALL.rename(index={"cg39": "TNFµ"}).to_csv(tmp_path / "x.csv", encoding="cp1252")
+    with pytest.raises(sq.InputError, match="Save it as UTF-8"):
+        read_all(open_features(tmp_path / "x.csv", COHORT))

@@ -41,6 +41,10 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except (InputError, ImportError, MemoryError):
         raise
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"{path.name!r} holds text that is not {error.encoding.upper()}. Save it as UTF-8."
+        ) from error
     except Exception as error:
         raise InputError(f"Cannot read {path.name!r}: {str(error)[:200]!r}.") from error
 
