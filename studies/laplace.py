@@ -68,7 +68,7 @@ def optimality(seeds, scale):
         cohort = fit.model.cohort
         v = cohort.x[:, : 2 if scale else 1]
         arrays = cohort.x, v, cohort.outcome.time, cohort.outcome.event, cohort.weights
-        betas = fit.coefficients().estimate
+        betas = fit.resampled().estimate
         etas = fit.details["scale"]["estimate"].to_numpy().reshape(len(betas), -1)
         for *point, height in zip(fit.taus, betas, etas, fit.log_likelihood, strict=True):
             if np.isnan(height):

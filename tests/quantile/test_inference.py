@@ -67,7 +67,7 @@ def test_other_taus_share_the_replicates(fit):
 
 
 def test_contrasts_and_predictions_come_from_the_joint_replicates(fit):
-    draws = fit.coefficients().draws
+    draws = fit.resampled().draws
     contrast = fit.contrast({"age": 10, "sex": -1})
     assert contrast.term[0] == "10 × age - sex[male]"
     np.testing.assert_allclose(contrast.std_error, (draws @ [0, 10, -1]).std(axis=0, ddof=1))
@@ -75,7 +75,7 @@ def test_contrasts_and_predictions_come_from_the_joint_replicates(fit):
     np.testing.assert_allclose(change.std_error, (draws[:, 1] - draws[:, 0]).std(axis=0, ddof=1))
     predicted = fit.predict(pd.DataFrame({"age": [60, np.nan], "sex": "male"}, index=[7, 9]))
     assert predicted.row.tolist() == [7, 7, 9, 9]
-    np.testing.assert_allclose(predicted.estimate[:2], fit.coefficients().estimate @ [1, 60, 1])
+    np.testing.assert_allclose(predicted.estimate[:2], fit.resampled().estimate @ [1, 60, 1])
     np.testing.assert_allclose(predicted.std_error[:2], (draws @ [1, 60, 1]).std(axis=0, ddof=1))
     assert predicted.estimate[2:].isna().all()
     assert set(predicted.note[2:]) == {"a covariate is missing"}
@@ -130,7 +130,7 @@ def test_degenerate_cohorts():
     with pytest.raises(sq.InputError, match="No row is an event"):
         sq.quantile_regression("Surv(t, e) ~ x", data.assign(e=0))
     with pytest.raises(sq.InputError, match="needs an intercept"):
-        sq.quantile_regression("Surv(t, e) ~ 0 + t", data)
+        sq.quantile_regression("Surv(t, e) ~ 0 + x", data)
 
 
 @pytest.mark.parametrize(

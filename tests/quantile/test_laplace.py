@@ -126,7 +126,7 @@ def test_row_order_units_and_threads_do_not_matter(lung, monkeypatch):
 def test_left_censoring_is_the_mirror_image(lung):
     left = laplace('Surv(-time, event, side="left") ~ age + sex', lung, [0.5, 0.8])
     right = laplace(LUNG, lung)
-    assert_allclose(left.coefficients().estimate, -right.coefficients().estimate[::-1], rtol=1e-6)
+    assert_allclose(left.resampled().estimate, -right.resampled().estimate[::-1], rtol=1e-6)
     assert_allclose(left.log_likelihood, right.log_likelihood[::-1])
     assert left.details["scale"]["tau"].tolist() == [0.5, 0.8]
 
@@ -139,7 +139,7 @@ def test_sandwich_errors_need_no_luck_and_are_joint_across_taus():
     assert_allclose(fit.table()["std_error"][1], again.table()["std_error"])
     median_error = 0.7 * np.sqrt(np.pi / 2 / fit.sample.subjects)
     assert_allclose(again.table()["std_error"], median_error, rtol=0.08)
-    correlation = np.corrcoef(fit.coefficients().draws[..., 0].T)[0, 1]
+    correlation = np.corrcoef(fit.resampled().draws[..., 0].T)[0, 1]
     assert correlation == pytest.approx(np.sqrt(1 / 3), abs=0.08)
 
 

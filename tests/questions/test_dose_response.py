@@ -31,7 +31,7 @@ def test_a_spline_is_a_difference_of_predictions_with_tests_of_its_columns(restr
     by_tau = predicted.reshape(3, 2).T
     assert_allclose(curve.table()["estimate"], (by_tau - by_tau[:, [1]]).ravel(), atol=1e-9)
     assert curve.table().iloc[1].tolist()[2:6] == [0, 0, 0, 0]
-    values, expected = model.coefficients(), []
+    values, expected = model.resampled(), []
     for at in range(2):
         for first in (2, 3):
             part = values.estimate[at, first:]

@@ -112,7 +112,7 @@ class QuantileRegressor(_Linear):
             replicates=0,
             sampling_weights=weight_column(target),
         )
-        (estimate,) = self.result_.coefficients().estimate
+        (estimate,) = self.result_.resampled().estimate
         self.intercept_, self.coef_ = float(estimate[0]), self._spread(estimate[1:])
 
     def _percentile(self, x: Floats) -> Floats:

@@ -88,8 +88,14 @@ class QuantileFit(Result):
         solution = self.solution
         return Resampled(solution.estimate.combine(rows), solution.replicates.combine(rows))
 
-    def coefficients(self) -> Resampled:
-        """Taus by columns of the design."""
+    @property
+    def coefficients(self) -> pd.DataFrame:
+        """One row for each tau, and one column for each term."""
+        values = self.solution.estimate.combine(np.eye(len(self.design.names)))
+        return pd.DataFrame(values, pd.Index(self.taus, name="tau"), list(self.design.names))
+
+    def resampled(self) -> Resampled:
+        """The coefficients as taus by terms, with their replicates."""
         return self.combine(np.eye(len(self.design.names)))
 
     def table(self, *, level: float = 0.95, simultaneous: bool = False) -> pd.DataFrame:
@@ -99,7 +105,7 @@ class QuantileFit(Result):
             level: The confidence level.
             simultaneous: Give each term a band that covers all the taus at once.
         """
-        return self.tabulate(self.coefficients(), self.design.names, level, simultaneous)
+        return self.tabulate(self.resampled(), self.design.names, level, simultaneous)
 
     def tabulate(
         self, values: Resampled, terms: Sequence[str], level: float, simultaneous: bool = False
@@ -154,7 +160,7 @@ class QuantileFit(Result):
             raise InputError("Give two different taus to compare.")
         fit = self if np.isin([first, second], self.taus).all() else self.at([first, second])
         start, end = np.searchsorted(fit.taus, [first, second])
-        change = fit.coefficients().map(lambda values: values[..., end, :] - values[..., start, :])
+        change = fit.resampled().map(lambda values: values[..., end, :] - values[..., start, :])
         return pd.DataFrame({"term": self.design.names, **change.columns(level)})
 
     def predict(
@@ -199,8 +205,7 @@ class QuantileFit(Result):
                 "some subjects' percentiles lie outside what was observed, and whatever depends "
                 "on them is not reached."
             )
-        values = self.solution.estimate.combine(np.eye(len(self.design.names)))
-        fitted = self.taus[~np.isnan(values).all(axis=1)]
+        fitted = self.taus[self.coefficients.notna().any(axis=1)]
         if len(beyond := self.model.extrapolated(fitted)):
             notes.append(
                 f"The cohort as a whole does not reach tau = {listing(beyond, quote=False)}, so "

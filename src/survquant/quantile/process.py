@@ -106,12 +106,14 @@ def _shares_below(problem: Problem, weights: Floats, planes: Floats, failures: F
     x, events = problem.rows.x.T, problem.rows.censored == 0
     side = sides(problem, planes)[1]
     below = np.where(side < 0, 1.0, 0.0)
-    plane, row = np.nonzero(events & (side == 0))
-    products = np.zeros((len(planes), x.shape[1], x.shape[1]))
-    np.add.at(products, plane, np.einsum("i,ij,ik->ijk", weights[row], x[row], x[row]))
+    rests = failures - (below * (weights * events)) @ x
     # A slight ridge gives the least shares where fewer events than coefficients are on the plane.
-    products += 1e-10 * weights.mean() * np.eye(x.shape[1])
-    rest = failures - (below * (weights * events)) @ x
-    slopes = np.linalg.solve(products, rest[..., None])[..., 0]
+    products = np.tile(1e-10 * weights.mean() * np.eye(x.shape[1]), (len(planes), 1, 1))
+    plane, row = np.nonzero(events & (side == 0))
+    scaled = x[row] * np.sqrt(weights[row, None])
+    by_plane = np.split(scaled, np.searchsorted(plane, np.arange(1, len(planes))))
+    for product, resting in zip(products, by_plane, strict=True):
+        product += resting.T @ resting
+    slopes = np.linalg.solve(products, rests[..., None])[..., 0]
     below[plane, row] = np.einsum("ik,ik->i", x[row], slopes[plane]).clip(0, 1)
     return below

@@ -126,7 +126,7 @@ class Trial:
         fit = quantile_regression(formula, frame, taus=self.tau, seed=self.seed, **self.options)
         table = fit.table()
         errors = table["std_error"].to_numpy()
-        correlation = pd.DataFrame(fit.coefficients().draws[:, 0]).corr().to_numpy()
+        correlation = pd.DataFrame(fit.resampled().draws[:, 0]).corr().to_numpy()
         return table, correlation * np.outer(errors, errors)
 
     def _covariates(self, rows: Bools, within: np.ndarray | None) -> list[str]:

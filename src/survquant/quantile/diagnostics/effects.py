@@ -16,7 +16,7 @@ _REPLICATES_PER_COLUMN = 10
 def effect_tests(fit: QuantileFit) -> Check:
     if not fit.model.resampling.replicates:
         raise InputError("The tests come from the replicates. Fit again without replicates=0.")
-    coefficients, rows = fit.coefficients(), []
+    coefficients, rows = fit.resampled(), []
     known = ~np.isnan(coefficients.std_error())
     for term in fit.design.terms[int(fit.design.intercept) :]:
         places = np.flatnonzero(known[:, term.columns].all(axis=1))

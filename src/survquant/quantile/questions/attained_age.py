@@ -61,7 +61,7 @@ class AttainedAge(Result):
         If the formula takes the log of time, they are log ratios of the years that remain.
         """
         fit = self.remaining
-        ages = fit.coefficients().map(lambda values: values + self.age_coefficients)
+        ages = fit.resampled().map(lambda values: values + self.age_coefficients)
         return fit.tabulate(ages, fit.design.names, level, simultaneous)
 
     def predict(self, new: Frame, *, level: float = 0.95) -> pd.DataFrame:
