@@ -73,7 +73,7 @@ def main() -> None:
         }
     print(f"Mean and range over {options.cohorts} cohorts, each of {options.features:,} features")
     print(pd.DataFrame(columns).fillna("").to_string())
-    for n, every in ((400, 4), (600, 10), (2_000, 4)):
+    for n, every in ((400, 4), (600, 10), (1_000, 4)):
         ratios = [
             case_cohort_excess(n, every, options.features, seed) for seed in range(options.cohorts)
         ]

@@ -307,6 +307,10 @@ def test_sampling_weights_hold_the_level_in_a_case_cohort_study(n, outliers):
     assert 0.3 < case_cohort_excess(n, 4, 3000, seed=0, level=0.05, outliers=outliers) < 1.2
 
 
+def test_sampling_weights_hold_the_level_far_in_the_tail():
+    assert 0.1 < case_cohort_excess(600, 10, 30_000, seed=0) < 1.5
+
+
 def test_the_sampled_score_test_takes_the_larger_of_two_variances():
     data, features = study(count=12, missing=0)
     data["time"] += np.linspace(0, 0.5, len(data))
@@ -315,7 +319,7 @@ def test_the_sampled_score_test_takes_the_larger_of_two_variances():
     together = site[:, None] == site
     at_risk = together & (time >= time[:, None])
     residual = weight * (event - (event * weight / (at_risk @ weight)) @ at_risk)
-    x, shares = features.to_numpy(), together * residual**2
+    x, shares = features.to_numpy(), together & (residual != 0)
     centred = x - x @ shares.T / shares.sum(axis=1)
     fits = single_fits(sq.cox, formula, data, features, **options)
     robust = [fit.term_tests("score")["statistic"].iloc[0] for fit, _ in fits]

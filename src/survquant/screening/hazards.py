@@ -7,7 +7,7 @@ import numpy as np
 from survquant.arrays import Floats
 from survquant.data.cohort import Cohort, Needs
 from survquant.errors import InputError, check_choice
-from survquant.hazards.weights import risk_set_weights
+from survquant.hazards.weights import POWERS, risk_set_weights
 from survquant.kernels.screen import newton
 from survquant.kernels.screen.block import RiskSets
 from survquant.kernels.screen.chunk import (
@@ -183,14 +183,13 @@ class HazardScreen:
         if not self.sampled:
             return np.maximum(_scale(fits) * fits.ratio, 0)
         null = self.fit(values, one_step=True)
-        # A heavy row pulls its risk sets' means towards itself, which shrinks the robust variance.
-        return null.beta[-1] ** 2 / np.maximum(null.robust_variance, null.centred_variance)
+        return null.beta[-1] ** 2 / null.robust_variance
 
     def _risk_set_weights(self, values: Values) -> Floats:
         """By group and feature, or in one column if all features have the same."""
         if self.weighting is None or not _has_gaps(values):
             return self.weights
-        weights, vanish = weigh_features(self.sets, self.timeline, values, self.weighting)
+        weights, vanish = weigh_features(self.sets, self.timeline, values, POWERS[self.weighting])
         weights[:, vanish] = 0  # no fit, in place of one that ignores late entrants
         return weights
 
@@ -223,7 +222,7 @@ class HazardScreen:
         """The score test for adding the feature times the Kaplan-Meier transform of time."""
         samples = values if _has_gaps(values) else values[:1]
         # Shifting and scaling the transform changes nothing, so survival's weights will do.
-        transform = 1 - weigh_features(self.sets, self.timeline, samples, "prentice")[0]
+        transform = 1 - weigh_features(self.sets, self.timeline, samples, POWERS["prentice"])[0]
         plain, once, twice = (
             differentiate_features(self.sets, values, transform**power, fits.beta)
             for power in range(3)

@@ -18,11 +18,11 @@ from survquant.kernels.screen.block import (
     standardise,
     sum_deaths,
 )
-from survquant.kernels.screen.influence import find_influence
+from survquant.kernels.screen.influence import centred_variance, find_influence
 from survquant.kernels.screen.newton import maximise
 from survquant.kernels.screen.sweep import sweep
-from survquant.kernels.screen.vectors import LANES, Lanes, by_lane, workspaces
-from survquant.kernels.screen.weights import POWERS, Timeline, fill_weights
+from survquant.kernels.screen.vectors import LANES, Lanes, by_lane, where, workspaces
+from survquant.kernels.screen.weights import Timeline, fill_weights
 
 
 class Fits(NamedTuple):
@@ -35,7 +35,7 @@ class Fits(NamedTuple):
         ending: How Newton's method ended.
         ratio: Twice the gain in log likelihood over the covariates alone.
         information: What is left for the feature after the covariates.
-        centred_variance: The robust one, but about each stratum's mean and not each risk set's.
+        robust_variance: With `one_step`, the variance that a score test should use.
         beta: By term.
         influence: By row of the risk sets, if it was asked for.
     """
@@ -49,7 +49,6 @@ class Fits(NamedTuple):
     ratio: Floats
     information: Floats
     robust_variance: Floats
-    centred_variance: Floats
     beta: Floats
     influence: Floats
 
@@ -85,13 +84,12 @@ def differentiate_features(sets: RiskSets, values: Any, weights: Floats, beta: F
 
 
 def weigh_features(
-    sets: RiskSets, timeline: Timeline, values: Any, weighting: str
+    sets: RiskSets, timeline: Timeline, values: Any, powers: tuple[float, float, float]
 ) -> tuple[Floats, Bools]:
     """Each feature's own risk-set weights, and whether some of its deaths have none."""
     blocks = -(-len(values) // LANES)
     shapes = [(len(sets.order),), (len(timeline.exiting),), (len(sets.dying), blocks), (blocks,)]
     x, by_time, weights, vanish = workspaces(shapes)
-    powers = POWERS[weighting]
     fill_weights(sets, timeline, _any_layout(values), powers, (x, by_time), weights, vanish)
     return _merge(weights, len(values)), _merge(vanish, len(values)) > 0
 
@@ -133,8 +131,12 @@ def _fit(
         for term in range(1, last + 1):
             by_lane(fits.beta)[term, at] = by_lane(block.beta)[term] + by_lane(block.step)[term]
         if robust:
-            variances = find_influence(sets, block)
-            by_lane(fits.robust_variance)[at], by_lane(fits.centred_variance)[at] = variances
+            variance = find_influence(sets, block)
+            if one_step:
+                # A heavy row pulls its risk sets' means towards itself, which shrinks the variance.
+                centred = centred_variance(sets, block)
+                variance = where(centred > variance, centred, variance)
+            by_lane(fits.robust_variance)[at] = variance
             for row in range(min(len(fits.influence), sets.joining[-1])):
                 by_lane(fits.influence)[row, at] = by_lane(block.influence)[row]
 

@@ -8,21 +8,21 @@ from survquant.kernels.screen.vectors import Lanes, by_lane, where
 
 
 @step_kernel
-def find_influence(sets: RiskSets, block: Block) -> tuple[Lanes, Lanes]:
-    """Fill `influence` after `maximise`, and give the robust and the centred variance.
+def find_influence(sets: RiskSets, block: Block) -> Lanes:
+    """Fill `influence` after `maximise`, and give the robust variance.
 
     The terms are first combined by the feature's row of the inverse information, so that one
-    residual a row is enough. Time runs forwards here: sums of hazards then start small.
+    residual a row is enough. That combination replaces `x`, and martingale residuals replace
+    `risk`. Time runs forwards here: sums of hazards then start small.
     """
     x, case, risk = by_lane(block.x), by_lane(block.case), by_lane(block.risk)
     means, weights = by_lane(block.means), by_lane(block.weights)
     influence, history = by_lane(block.influence), by_lane(block.history)
     direction, factorised = by_lane(block.step), by_lane(block.derivatives)
-    last, groups, variance = len(direction) - 1, len(sets.dying), 0.0
+    last, variance, hazard, moment = len(direction) - 1, 0.0, 0.0, 0.0
     direction[last] = 1 / factorised[last, last]
     solve_covariates(factorised, direction, 0.0)
-    hazard, moment, mass, total, centred = 0.0, 0.0, 0.0, 0.0, 0.0
-    for group in range(groups - 1, -1, -1):
+    for group in range(len(sets.dying) - 1, -1, -1):
         dying, end = sets.dying[group], sets.joining[group + 1]
         history[group, 0], history[group, 1] = hazard, moment
         first, steps = sets.stepping[group], sets.stepping[group + 1] - sets.stepping[group]
@@ -37,29 +37,38 @@ def find_influence(sets: RiskSets, block: Block) -> tuple[Lanes, Lanes]:
                 mean += direction[term] * means[first + step, term]
             admitted, centre = admitted + share, centre + share * mean
             hazard, moment = hazard + jump, moment + jump * mean
-            own_hazard, own_moment = (
-                own_hazard + admitted * jump,
-                own_moment + admitted * jump * mean,
-            )
+            own_hazard += admitted * jump
+            own_moment += admitted * jump * mean
         for row in range(sets.joining[group], end):
             value = direction[last] * x[row]
             for term in range(1, last):
                 value += direction[term] * sets.covariates[row, term]
-            entered, death = sets.last_group[row], 0.0
-            exposure, exposed = hazard, moment
+            entered, death, exposure, exposed = sets.last_group[row], 0.0, hazard, moment
             if row >= dying:
-                exposure, exposed, death = own_hazard, own_moment, weights[group] * case[row]
+                death, exposure, exposed = weights[group] * case[row], own_hazard, own_moment
             martingale = death - risk[row] * (exposure - history[entered, 0])
-            influence[row] = value * martingale - death * centre
-            influence[row] += risk[row] * (exposed - history[entered, 1])
-            variance += influence[row] * influence[row] * (1 / sets.copies[row])
-            square = martingale * martingale
-            mass, total, centred = (
-                mass + square,
-                total + square * value,
-                centred + square * value * value,
-            )
+            residual = value * martingale - death * centre
+            residual += risk[row] * (exposed - history[entered, 1])
+            influence[row], x[row], risk[row] = residual, value, martingale
+            variance += residual * residual * (1 / sets.copies[row])
         if sets.opening[group] == group:
-            centred -= where(mass > 0, total * total / mass, 0)
-            hazard, moment, mass, total = 0.0, 0.0, 0.0, 0.0
-    return variance, centred
+            hazard, moment = 0.0, 0.0
+    return variance
+
+
+@step_kernel
+def centred_variance(sets: RiskSets, block: Block) -> Lanes:
+    """After `find_influence`, that variance about each stratum's mean, not each risk set's."""
+    value, martingale, case = by_lane(block.x), by_lane(block.risk), by_lane(block.case)
+    variance, group = 0.0, len(sets.dying)
+    while group:
+        end, group = sets.joining[group], sets.opening[group - 1]
+        total, count = 0.0, 0.0
+        for row in range(sets.joining[group], end):
+            total += where(case[row] > 0, value[row], 0)
+            count += where(case[row] > 0, 1, 0)
+        mean = where(count > 0, total / count, 0)
+        for row in range(sets.joining[group], end):
+            residual = (value[row] - mean) * martingale[row]
+            variance += residual * residual
+    return variance

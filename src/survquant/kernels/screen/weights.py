@@ -7,14 +7,6 @@ from survquant.kernels.jit import inline_kernel, kernel, step_kernel
 from survquant.kernels.screen.block import RiskSets, load_features
 from survquant.kernels.screen.vectors import LANES, Lanes, by_lane, exp, log, where
 
-# The powers of the number at risk, of survival and of the chance of still being followed.
-POWERS = {
-    "ahr": (0.0, 1.0, -1.0),
-    "are": (0.0, 0.0, -1.0),
-    "prentice": (0.0, 1.0, 0.0),
-    "breslow": (1.0, 0.0, 0.0),
-    "tarone-ware": (0.5, 0.0, 0.0),
-}
 _ROUNDING = 1e-12
 
 
@@ -45,7 +37,11 @@ def fill_weights(
     weights: Floats,
     vanish: Floats,
 ) -> None:
-    """Weights by group that average 1 over the deaths, and 1 in `vanish` if a death has none."""
+    """Weights by group that average 1 over the deaths, and 1 in `vanish` if a death has none.
+
+    `powers` are those of the number at risk, of survival (0 or 1), and of the chance of still
+    being followed (0 or -1).
+    """
     x, scratch = room
     for at in range(len(vanish)):
         load_features(sets, values, at * LANES, x)
