@@ -72,6 +72,12 @@ def test_ranks_are_scipys_mid_ranks(values):
     np.testing.assert_allclose((ranks[0] * count + count + 1) / 2, expected)
 
 
+def test_many_values_that_differ_only_in_their_last_digits_are_ranked():
+    values = 1 + np.random.default_rng(0).random((1, 300_000)) * 1e-12
+    ((_, ranks, _),) = ranked_blocks(values)
+    np.testing.assert_allclose((ranks[0] * 300_000 + 300_001) / 2, stats.rankdata(values))
+
+
 @pytest.mark.parametrize("variant", adaptive.VARIANTS)
 @pytest.mark.parametrize("days", [1, 150, 500])
 def test_statistic_solves_the_linear_program(variant, days):

@@ -59,12 +59,12 @@ def rank_sorted_keys(values: Floats, keys: Ints, ranks: Floats, tied: Floats) ->
 @kernel
 def _rank_ties(values: Floats, keys: Ints, ranks: Floats) -> float:
     present, mask = len(keys), _sample_mask(len(values))
+    ordered = True
     for at in range(present):  # values that differ only in the lost bits may be out of order
-        sample, place = keys[at] & mask, at
-        while place and values[keys[place - 1]] > values[sample]:
-            keys[place] = keys[place - 1]
-            place -= 1
-        keys[place] = sample
+        keys[at] &= mask
+        ordered &= not at or values[keys[at - 1]] <= values[keys[at]]
+    if not ordered:
+        _shell_sort(values, keys)
     first, lost, unit = 0, 0.0, 1.0 / present
     while first < present:
         last = first + 1
@@ -75,6 +75,20 @@ def _rank_ties(values: Floats, keys: Ints, ranks: Floats) -> float:
         lost += float(last - first) ** 3 - (last - first)
         first = last
     return lost / (float(present) ** 3 - present)
+
+
+@inline_kernel
+def _shell_sort(values: Floats, samples: Ints) -> None:
+    """Order samples by their values, in place, quickly whether few or many are out of order."""
+    gap = len(samples)
+    while gap > 1:
+        gap = gap // 3 + 1 if gap > 2 else 1
+        for at in range(gap, len(samples)):
+            sample, place = samples[at], at
+            while place >= gap and values[samples[place - gap]] > values[sample]:
+                samples[place] = samples[place - gap]
+                place -= gap
+            samples[place] = sample
 
 
 @inline_kernel
