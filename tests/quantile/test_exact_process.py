@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy.optimize import linprog
 
@@ -90,6 +90,7 @@ def test_groups_give_kaplan_meier(seed):
 
 @settings(max_examples=40)
 @given(seeds, st.sampled_from(["exact", "portnoy"]))
+@example(58481, "exact")  # the rows at risk leave a direction free, but only between two bounds
 def test_no_censoring_gives_the_optimum_of_highs(seed, method):
     data, taus = tied_cohort(seed), [0.1, 0.5, 0.77]
     x, n = np.column_stack([np.ones(len(data)), data[["a", "b", "z"]]]), len(data)

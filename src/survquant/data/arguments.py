@@ -28,7 +28,7 @@ def read_taus(taus: ArrayLike) -> Floats:
     shares = np.unique(read_numbers("taus", taus))
     if len(outside := shares[(shares <= 0) | (shares >= 1)]):
         raise InputError(
-            f"taus must be above 0 and below 1, not {listing(outside, quote=False)}. "
+            f"taus must be strictly between 0 and 1, not {listing(outside, quote=False)}. "
             "The median is 0.5."
         )
     if len(shares) > MAX_TAUS:

@@ -89,7 +89,7 @@ def _follow(
             return status
         held, advance = _count_held(simplex), _room_to_advance(simplex, weights, shares)
         end, drift = 1 - survival * (1 - advance), trace.drift[at, recorded]
-        if held < len(floor) and np.isnan(trace.reach[at]) and _find_drift(simplex, drift):
+        if held < len(floor) and np.isnan(trace.reach[at]) and _find_drift(simplex, weights, drift):
             trace.reach[at] = 1 - survival
         while not len(taus) or end >= taus[recorded] - TAU_TOLERANCE:
             tau, drift = taus[recorded] if len(taus) else end, trace.drift[at, recorded]
@@ -99,7 +99,7 @@ def _follow(
                 for k in range(len(drift)):
                     drift[k] = earlier[k]
             elif held < len(floor):
-                _find_drift(simplex, drift)
+                _find_drift(simplex, weights, drift)
             _record(simplex, failures, 1 - (1 - tau) / survival, trace, at, recorded)
             trace.taus[at, recorded], held_before = tau, held
             recorded += 1
@@ -170,7 +170,7 @@ def _advance(
 
 
 @step_kernel
-def _find_drift(simplex: Simplex, drift: Floats) -> bool:
+def _find_drift(simplex: Simplex, weights: Floats, drift: Floats) -> bool:
     """Find a generic direction that moves the plane at no row still at risk, if there is one."""
     basis, x, width = simplex.basis, simplex.rows.x, len(drift)
     for k in range(width):
@@ -184,10 +184,15 @@ def _find_drift(simplex: Simplex, drift: Floats) -> bool:
             rank += _project_out(x, i, simplex.scratch, rank, drift)
             if rank == width:
                 break
-    size = np.sqrt(dot(drift, drift))
+    # A plane that can rise without limit rises on average. One that can only rock between rows
+    # is a tie among solutions, as ordinary quantile regression has too.
+    size, rise = np.sqrt(dot(drift, drift)), 0.0
+    for k in range(width if rank < width else 0):
+        rise += drift[k] * dot(weights, x[k])
+    is_free = abs(rise) > simplex.state[0].slack * size
     for k in range(width):
-        drift[k] = drift[k] / size if rank < width else 0.0
-    return bool(rank < width)
+        drift[k] = drift[k] / size if is_free else 0.0
+    return bool(is_free)
 
 
 @step_kernel
