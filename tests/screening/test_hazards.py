@@ -196,6 +196,25 @@ def test_an_outlier_that_overflows_gives_the_columns_of_one_that_does_not(option
     pd.testing.assert_frame_equal(table, milder, rtol=1e-4)
 
 
+def test_an_outlier_that_swamps_the_other_values_is_not_called_infinite():
+    data, features = outlying_study()
+    features = features.mask(features.abs() > 1000, features * 1e7)
+    table = table_of("Surv(time, event) ~ 1", data, features)
+    assert set(table["status"]) == {"not converged"}
+    assert table["estimate"].isna().all()
+
+
+def test_a_single_carrier_has_no_robust_standard_error():
+    data, _ = study()
+    deaths = data[data["event"] == 1].sort_values("time").index
+    carriers = [data.index.isin(deaths[20:end]) for end in (21, 22)]
+    features = pd.DataFrame([carriers[0], ~carriers[0], carriers[1]], columns=data["id"]) * 1.0
+    table = table_of("Surv(time, event) ~ 1", data, features.rename(str), method="weighted-cox")
+    assert table["status"].tolist() == ["one sample", "one sample", "ok"]
+    assert table["std_error"].isna().tolist() == [True, True, False]
+    assert table[["estimate", "p_value"]].notna().all(axis=None)
+
+
 def test_an_outlier_that_enters_late_does_not_spoil_the_sums():
     data, features = study(count=2, missing=0)
     data["time"] += np.linspace(0, 0.5, len(data))

@@ -22,6 +22,7 @@ from survquant.screening.discovery import chi_square_tail
 from survquant.screening.method import Ranking, Scores, Status, Values
 from survquant.screening.risk_sets import arrange, lay_out_times
 from survquant.screening.single import SingleModel
+from survquant.screening.spread import interquartile_range, singles_out_one
 
 NEEDS = Needs("A Cox screen", ("right", "entry"), "baseline", ("strata", "offset"))
 
@@ -36,6 +37,8 @@ _STATUS_BY_ENDING = np.array([_ENDINGS[ending] for ending in range(len(_ENDINGS)
 _RIDGE = 1e-12
 # A range of this many interquartile ranges can take a hazard past what a double holds.
 _OUTLYING = 30
+# Beside a range of this many, the other values look equal, and so the outlier seems to separate.
+_SWAMPING = 1e6
 
 
 def prepare(
@@ -126,6 +129,13 @@ class HazardScreen:
     def _robust(self) -> bool:
         return self.sampled or self.weighting is not None
 
+    @property
+    def _counts(self) -> Floats:
+        """The frequency weights in the cohort's order."""
+        counts = np.empty(len(self.time))
+        counts[self.sets.order] = self.sets.copies
+        return counts
+
     def fit(self, values: Values, *, influence: bool = False, one_step: bool = False) -> Fits:
         model = self.sets, values, self._risk_set_weights(values), self.start
         return fit_features(*model, robust=self._robust, influence=influence, one_step=one_step)
@@ -137,6 +147,10 @@ class HazardScreen:
             found = self._columns(values, fits, status)
             self._refit_outlying(values, fits, status, found)
             status[(status == Status.OK) & (unit == 0)] = Status.NO_SPREAD
+            if self._robust:  # a group of one has no residual, so a sandwich misses its error
+                rare = np.flatnonzero((status == Status.OK) & (fits.squares < 1))
+                lone = rare[singles_out_one(values[rare], self._counts)]
+                status[lone], found["std_error"][lone] = Status.ONE_SAMPLE, np.nan
             unit = np.where(unit > 0, unit, np.where(status == Status.INFINITE, 1, np.nan))
             for name in found.keys() - {"statistic", "ph_p_value"}:
                 found[name] = found[name] * unit
@@ -169,15 +183,18 @@ class HazardScreen:
         self, values: Values, fits: Fits, status: np.ndarray, found: dict[str, Floats]
     ) -> None:
         """Correct the features whose outliers need hazards beyond floating point."""
-        stuck = status == Status.NOT_CONVERGED
+        stuck = (status == Status.NOT_CONVERGED) | (status == Status.INFINITE)
         if self.ordinary is not None:
             stuck |= (status == Status.OK) & np.isnan(found["cox_estimate"])
-        for at in np.flatnonzero(stuck):
-            lower, middle, upper = np.nanquantile(values[at], [0.25, 0.5, 0.75])
-            if fits.span[at] > _OUTLYING * (upper - lower):
-                row = self.single.fit((values[at] - middle) / fits.span[at], found)
-                for name, value in row.items():
-                    found[name][at], status[at] = value, Status.OK
+        if not len(rows := np.flatnonzero(stuck)):
+            return
+        reach = fits.span[rows] / interquartile_range(values[rows], self._counts, fits.n[rows])
+        swamped = rows[(status[rows] == Status.INFINITE) & (reach > _SWAMPING) & (reach < np.inf)]
+        status[swamped], found["estimate"][swamped] = Status.NOT_CONVERGED, np.nan
+        for at in rows[(reach > _OUTLYING) & (status[rows] != Status.INFINITE)]:
+            row = self.single.fit((values[at] - np.nanmedian(values[at])) / fits.span[at], found)
+            for name, value in row.items():
+                found[name][at], status[at] = value, Status.OK
 
     def _statistic(self, values: Values, fits: Fits) -> Floats:
         if not self.sampled:
@@ -204,9 +221,7 @@ class HazardScreen:
         if self.per == "sd":
             return np.sqrt(fits.squares / (fits.n - 1))
         if self.per == "iqr":
-            counts = np.empty(len(self.time))
-            counts[self.sets.order] = self.sets.copies
-            return _interquartile_range(values, counts, fits.n) / fits.span
+            return interquartile_range(values, self._counts, fits.n) / fits.span
         return 1 / fits.span
 
     def _influence_slope(self, values: Values, fits: Fits) -> Floats:
@@ -261,16 +276,3 @@ def _status(fits: Fits) -> np.ndarray:
 def _estimate(fits: Fits, status: np.ndarray) -> Floats:
     infinite = np.where(status == Status.INFINITE, fits.beta[-1] * np.inf, np.nan)
     return np.where(status == Status.OK, fits.beta[-1], infinite)
-
-
-def _interquartile_range(values: Values, counts: Floats, n: Floats) -> Floats:
-    """With quartiles interpolated as NumPy's and R's are, in rows repeated `counts` times."""
-    ordered = np.sort(values, axis=1).astype(np.float64, copy=False)
-    places = np.outer(n - 1, [0.25, 0.75])
-    around = np.hstack([np.floor(places), np.ceil(places)])
-    if (counts != 1).any():
-        passed = np.cumsum(counts[np.argsort(values, axis=1)], axis=1)
-        around = (passed[:, None, :] <= around[:, :, None]).sum(axis=2)
-    found = np.take_along_axis(ordered, around.astype(np.intp).clip(0, len(counts) - 1), axis=1)
-    quartiles = found[:, :2] + places % 1 * (found[:, 2:] - found[:, :2])
-    return quartiles[:, 1] - quartiles[:, 0]

@@ -33,6 +33,7 @@ class Status(IntEnum):
     RANKED_ONLY = 10
     NO_SPREAD = 11
     MANY_TIES = 12
+    ONE_SAMPLE = 13
 
     @property
     def label(self) -> str:
@@ -55,6 +56,7 @@ _MEANINGS = {
     Status.NOT_REACHED: "follow-up does not reach this percentile",
     Status.NO_NULL: "ties or missing values leave the statistic without a p-value",
     Status.MANY_TIES: "most values are tied, so there is no p-value and the feature ranks last",
+    Status.ONE_SAMPLE: "only one sample differs, so there is no robust standard error",
     Status.RANKED_ONLY: "the published variant gives a statistic but no p-value",
     Status.NO_SPREAD: "the quartiles are equal, so there is no effect per interquartile range",
 }
