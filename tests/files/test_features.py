@@ -106,7 +106,8 @@ def test_untidy_text(tmp_path, frame, change):
 
 @EITHER_WAY
 def test_stray_cell_is_named(tmp_path, frame):
-    spoiled = frame.astype(object).replace(VALUES[30, 2], "oops")
+    spoiled = frame.astype(object)
+    spoiled[spoiled == VALUES[30, 2]] = "oops"
     spoiled.to_csv(tmp_path / "x.csv")
     for source in (spoiled, tmp_path / "x.csv"):
         with pytest.raises(sq.InputError, match=r"(?=.*'cg30')(?=.*'s3')(?=.*'oops')"):

@@ -56,6 +56,7 @@ def test_the_cox_model_is_the_formulas(data):
 
 def test_the_forests_percentile_lies_on_its_curve(data):
     X, y = split(data)
+    X = X.copy()
     X.iloc[0, 1] = np.nan
     model = ForestRegressor(tau=0.3, trees=40).fit(X, y)
     (time,) = model.predict(X[:1])

@@ -58,7 +58,9 @@ def every_step(problem: Problem, weights: Floats) -> tuple[Floats, Coefficients]
         members=trace.members[:, kept],
         drift=trace.drift[:, kept],
     )
-    return np.append(0, trace.taus[0, kept]), read_trace(problem, trace)
+    edges = np.append(0, trace.taus[0, kept])
+    edges[edges > LAST_TAU] = 1  # rounding must not make a finished process look stalled
+    return edges, read_trace(problem, trace)
 
 
 def last_identified_tau(problem: Problem, weights: Floats) -> float:
