@@ -78,6 +78,8 @@ def test_a_mistyped_cause_is_not_another_cause():
     data = D.assign(cause=["relapse", "Relapse", "alive", "death"] * 2)
     with pytest.raises(InputError, match="differ only in case"):
         read("x", data, "time, cause", censored="alive")
+    cohort = read("x", data.replace("Relapse", "relapse"), "time, cause", censored=0)
+    assert cohort.sample.event_label == "cause other than 'alive'"
 
 
 @pytest.mark.parametrize(

@@ -66,19 +66,19 @@ def as_frame(data: Frame) -> pd.DataFrame:
         except ValueError as error:
             raise InputError(f"The dict is not a table: {error}.") from error
     if hasattr(data, "to_pandas"):
-        frame = as_frame(data.to_pandas())
-        return _sort_categories(frame) if type(data).__module__.startswith("polars") else frame
+        return _sort_categories(as_frame(data.to_pandas()), getattr(data, "schema", None))
     raise InputError(
         f"The data must be a pandas, Polars or Arrow table, not {type(data).__name__}. "
         "Read a file with survquant.read_table."
     )
 
 
-def _sort_categories(frame: pd.DataFrame) -> pd.DataFrame:
+def _sort_categories(frame: pd.DataFrame, schema: object) -> pd.DataFrame:
     """Only an enum declares an order in Polars. A categorical's levels come as the rows do."""
-    for name, kind in frame.dtypes.items():
-        if isinstance(kind, pd.CategoricalDtype) and not kind.ordered:
-            frame[name] = frame[name].cat.reorder_categories(kind.categories.sort_values())
+    for name, kind in schema.items() if isinstance(schema, Mapping) else ():
+        if type(kind).__name__ == "Categorical":
+            labels = frame[name].cat
+            frame[name] = labels.reorder_categories(labels.categories.sort_values())
     return frame
 
 

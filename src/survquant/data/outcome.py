@@ -143,7 +143,8 @@ def read_outcome(
         labels = as_factor(scope.values(terms.event))
         check_spelling(labels, terms.event.label, scope.index)
         cause, causes = read_causes(labels, terms.event.label, censored)
-        event, meaning = cause > 0, f"{terms.event.label} other than {censored!r}"
+        marks = [level for level in labels.trimmed().levels if level not in causes] or [censored]
+        event, meaning = cause > 0, f"{terms.event.label} other than {', '.join(map(repr, marks))}"
     entry = entries[0] if entries else None
     log_base = _log_base(terms.times[-1])
     return Outcome(terms.kind, time, event, label, meaning, log_base, entry, None, cause, causes)
