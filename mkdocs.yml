@@ -42,7 +42,7 @@ plugins:
               - "!^_"
               # What Result documents once, and what results offer only to other packages.
               - "!^(title|notes|summary|summary_table)$"
-              - "!^(of|combine|tabulate|values|places|scope|changes|merged|has_split_rows)$"
+              - "!^(of|combine|tabulate|resampled|fit_notes|design|values|places)$"
 
 nav:
   - Home: index.md
