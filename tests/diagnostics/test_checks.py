@@ -165,10 +165,10 @@ def test_the_worm_of_an_omitted_group_has_its_closed_form():
     assert fit.worm().table()["estimate"].abs().max() < 0.01
 
 
-def test_crossings_match_the_predictions(lung):
+def test_crossings_match_the_fitted_planes(lung):
     lung = lung.dropna(subset="ecog")
     fit = fitted(lung, taus=np.arange(1, 16) / 20, replicates=0)
-    falls = np.diff(fit.predict(lung)["estimate"].to_numpy().reshape(len(lung), -1)) < -1e-6
+    falls = fit.model.cohort.x @ np.diff(fit.coefficients, axis=0).T < -1e-6
     table = fit.crossings().table()
     assert table["crossed"].tolist() == [*falls.sum(axis=0), falls.any(axis=1).sum()]
     assert table["crossed"].iloc[-1] > 0

@@ -178,7 +178,7 @@ def test_degenerate_cohorts(time, event, terms, expected, resampling):
 
 def test_it_says_when_it_leans_on_the_laplace_shape(lung):
     assert "rely on the Laplace shape" in laplace(LUNG, lung, 0.5).notes()[1]
-    assert len(laplace(LUNG, lung, 0.1).notes()) == 1
+    assert "Laplace shape" not in str(laplace(LUNG, lung, 0.1))
 
 
 def test_a_scale_that_collapses_is_nan_with_a_reason(lung):

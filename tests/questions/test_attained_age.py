@@ -36,7 +36,7 @@ def test_nobody_is_predicted_to_die_before_entry(time):
     ages = np.linspace(0, 130, 27)
     result = pickle.loads(pickle.dumps(fit(f"Surv({time}, event) ~ smoker + age")))
     table = result.predict({"age": ages, "smoker": 1})
-    reached = ~table["note"].str.contains("not reached in")
+    reached = ~table["note"].str.contains("beyond the follow-up")
     bounds = table[["estimate", "lower", "upper"]].sub(ages.repeat(2), axis=0)
     assert (bounds[reached] >= 0).all(axis=None)
     assert bounds[~reached].isna().all(axis=None)
@@ -44,6 +44,8 @@ def test_nobody_is_predicted_to_die_before_entry(time):
     assert (table["note"] == "raised to the age at entry").any() == (time == "years")
     remaining = result.remaining.predict({"age": 60, "smoker": 1}, original_scale=True)
     assert_allclose(result.predict({"age": 60, "smoker": 1})["lower"], 60 + remaining["lower"])
+    person = {"age": 60, "smoker": 1}
+    assert result.predict(person, result.taus[1])["lower"][0] == result.predict(person)["lower"][1]
     line = result.plot("smoker").axes[0].lines[1]
     expected = result.predict({"age": line.get_xdata(), "smoker": 1})["estimate"][::2]
     assert_allclose(line.get_ydata(), expected)

@@ -65,9 +65,9 @@ def test_a_modified_effect_is_averaged_or_held():
 
 def test_log_time_adds_ratios_whatever_the_base():
     natural, common = (fit("rcs(dose)", f"{log}(years)") for log in ("log", "log10"))
-    columns = ["ratio", "ratio_lower", "ratio_upper"]
+    columns = ["time_ratio", "time_ratio_lower", "time_ratio_upper"]
     table = natural.dose_response("dose").table()
-    assert_allclose(table["ratio"], np.exp(table["estimate"]))
+    assert_allclose(table["time_ratio"], np.exp(table["estimate"]))
     assert_allclose(common.dose_response("dose").table()[columns], table[columns])
 
 
@@ -121,3 +121,9 @@ def test_bad_questions_are_refused(variable, options, message):
     data = DATA.assign(arm=pd.Series(["a", "b"] * 250))
     with pytest.raises(sq.InputError, match=message):
         fit("log(dose) + arm", data=data, replicates=0).dose_response(variable, **options)
+
+
+def test_the_summary_shows_round_doses_and_the_reference():
+    lung = sq.datasets.load("lung")
+    fit = sq.quantile_regression("Surv(time, event) ~ rcs(age)", lung, taus=0.5, replicates=0)
+    assert fit.dose_response("age").summary_table()["dose"].tolist() == [50, 60, 63, 70, 80]

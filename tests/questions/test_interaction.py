@@ -75,3 +75,10 @@ def test_a_cell_that_is_not_reached_spares_the_others(time):
 def test_bad_questions_are_refused(names, levels, message):
     with pytest.raises(sq.InputError, match=message):
         fit("Surv(years, event) ~ smoker * age + inactive").interaction(*names, levels=levels)
+
+
+def test_a_term_as_written_is_traced_to_its_column():
+    lung = sq.datasets.load("lung")
+    fit = sq.quantile_regression("Surv(time, event) ~ sex * I(age>60)", lung, replicates=0)
+    with pytest.raises(sq.InputError, match="Name its column, 'age'"):
+        fit.interaction("sex", "I(age>60)")

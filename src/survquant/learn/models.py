@@ -9,11 +9,12 @@ from numpy.typing import ArrayLike
 from survquant.arrays import Floats
 from survquant.data.arguments import read_numbers, read_taus
 from survquant.errors import InputError, check_choice
-from survquant.forest.trees import DEFAULT_TREES, grow_forest
+from survquant.forest.trees import grow_forest
 from survquant.hazards.cox import cox
 from survquant.learn.base import OUTCOME, SurvivalEstimator, read_target, weight_column
 from survquant.learn.scores import concordance, explained_loss
 from survquant.quantile.diagnostics.validation import independent_columns
+from survquant.quantile.prediction import beyond_follow_up, floor_of
 from survquant.quantile.regression import quantile_regression
 
 
@@ -115,11 +116,19 @@ class QuantileRegressor(_Linear):
         (estimate,) = self.result_.resampled().estimate
         self.intercept_, self.coef_ = float(estimate[0]), self._spread(estimate[1:])
 
-    def _percentile(self, x: Floats) -> Floats:
+    def predict_risk(self, X: Any) -> Floats:
+        """Minus the fitted line, which also ranks the rows that it puts beyond the follow-up."""
+        return -np.nan_to_num(self._line(self._read(X)), nan=np.inf, posinf=np.inf)
+
+    def _line(self, x: Floats) -> Floats:
         rows = np.column_stack([np.ones(len(x)), x[:, self.columns_]])
-        (values,) = self.result_.solution.estimate.combine(rows)
+        return self.result_.solution.estimate.combine(rows)[0]
+
+    def _percentile(self, x: Floats) -> Floats:
+        line, outcome = self._line(x), self.result_.model.cohort.outcome
+        values = np.where(beyond_follow_up(line, outcome), np.nan, line.clip(floor_of(outcome)))
         with np.errstate(over="ignore"):
-            return np.exp(values) if self.result_.model.cohort.outcome.log_base else values
+            return np.exp(values) if outcome.log_base else values
 
 
 class CoxRegressor(_Linear):
@@ -193,7 +202,7 @@ class ForestRegressor(_Model):
         self,
         *,
         tau: float = 0.5,
-        trees: int = DEFAULT_TREES,
+        trees: int = 500,
         leaf_size: int | None = None,
         candidates: int | None = None,
         seed: int = 0,

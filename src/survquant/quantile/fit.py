@@ -18,9 +18,8 @@ from survquant.inference.resampling import Resampled
 from survquant.inference.result import Result
 from survquant.kernels.blas import single_blas_thread
 from survquant.quantile.estimator import Solution
-from survquant.quantile.leverage import Leverage
 from survquant.quantile.model import QuantileModel, plotted_taus
-from survquant.quantile.prediction import predict_percentiles
+from survquant.quantile.prediction import keep_to_follow_up, predict_percentiles
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -37,10 +36,10 @@ class QuantileFit(Result):
     @classmethod
     @single_blas_thread()
     def of(cls, model: QuantileModel, taus: Floats) -> Self:
-        solution = model.estimator.solve(taus, model.resampling)
-        if len(solution.replicates.values):
-            leverage = Leverage.of(model.cohort, solution.estimate.whitening)
-            solution = replace(solution, replicates=replace(solution.replicates, leverage=leverage))
+        solution = model.solve(taus)
+        unsupported = np.isin(taus, model.unsupported(taus))[:, None]
+        values = np.where(unsupported, np.nan, solution.estimate.values)
+        solution = replace(solution, estimate=replace(solution.estimate, values=values))
         return cls(model.cohort.design.formula.text, model.cohort.sample, taus, model, solution)
 
     @property
@@ -54,12 +53,12 @@ class QuantileFit(Result):
     @property
     def max_tau(self) -> float:
         """The last tau at which every coefficient is identified."""
-        return self.model.estimator.reach()[1]
+        return self.model.reach[1]
 
     @property
     def min_tau(self) -> float:
         """The first such tau, which is above 0 if early times are not observed."""
-        return self.model.estimator.reach()[0]
+        return self.model.reach[0]
 
     @property
     def log_likelihood(self) -> Floats:
@@ -115,11 +114,8 @@ class QuantileFit(Result):
         columns = values.columns(level, band=0 if simultaneous else None)
         if base := self.model.cohort.outcome.log_base:
             notes, is_effect = columns.pop("note"), np.array(labels["term"]) != INTERCEPT
-            with np.errstate(over="ignore"):
-                for name, suffix in (("estimate", ""), ("lower", "_lower"), ("upper", "_upper")):
-                    columns[f"time_ratio{suffix}"] = np.where(
-                        is_effect, base ** columns[name], np.nan
-                    )
+            for name, ratios in time_ratios(columns, base).items():
+                columns[name] = np.where(is_effect, ratios, np.nan)
             columns["note"] = notes
         return pd.DataFrame(labels | columns)
 
@@ -173,6 +169,8 @@ class QuantileFit(Result):
     ) -> pd.DataFrame:
         """Percentiles for new rows, by row and then by tau.
 
+        In censored data, one that lies beyond the follow-up is NaN, and no time is below zero.
+
         Args:
             new: A table with the covariates, or a dict for one person. By default, one row at
                 the mean of every column of the design.
@@ -186,7 +184,7 @@ class QuantileFit(Result):
         else:
             frame = as_frame(new)
             index, x = frame.index.to_flat_index(), self.design.encode(frame).x
-        columns = predict_percentiles(fit.solution, x, level)
+        columns = keep_to_follow_up(predict_percentiles(fit.solution, x, level), cohort.outcome)
         if original_scale and (base := cohort.outcome.log_base):
             with np.errstate(over="ignore"):
                 columns |= {name: base ** columns[name] for name in ("estimate", "lower", "upper")}
@@ -195,10 +193,22 @@ class QuantileFit(Result):
         return pd.DataFrame(labels | columns)
 
     def notes(self) -> list[str]:
+        return [*self.fit_notes(), self._describe_effects()]
+
+    def _describe_effects(self) -> str:
+        outcome = self.model.cohort.outcome
+        more = "higher" if outcome.kind == "left" or outcome.event.all() else "longer"
+        if outcome.log_base:
+            return f"Effects are log ratios of percentiles; a time_ratio above 1 means {more}."
+        response = "time" if outcome.kind == "interval" else outcome.label
+        return f"Effects are differences in percentiles of {response}; positive means {more}."
+
+    def fit_notes(self) -> list[str]:
+        """How the fit and its intervals were made, and where they stop."""
         notes = list(self.solution.notes)
         short = self.taus[~self.solution.estimate.identified()]
         if len(short):
-            low, high = self.model.estimator.reach()
+            low, high = self.model.reach
             span = f"from tau = {low:.4g} to {high:.4g}" if low else f"up to tau = {high:.4g}"
             notes.append(
                 f"Every coefficient is identified only {span}. At {listing(short, quote=False)}, "
@@ -238,3 +248,10 @@ class QuantileFit(Result):
         overlays = dict(implied_effects(self.model, name, fit.taus) for name in others)
         response = self.model.cohort.outcome.label
         return plot_coefficients(table, self.design.shown(terms), overlays, response, level)
+
+
+def time_ratios(columns: Mapping[str, np.ndarray], log_base: float) -> dict[str, Floats]:
+    """The columns that turn differences in log time into ratios of times."""
+    names = {"time_ratio": "estimate", "time_ratio_lower": "lower", "time_ratio_upper": "upper"}
+    with np.errstate(over="ignore"):
+        return {new: log_base ** columns[old] for new, old in names.items()}

@@ -14,7 +14,6 @@ from survquant.kernels.exact_process import TAU_TOLERANCE
 from survquant.kernels.tall import cross_products
 from survquant.quantile.estimator import mirror
 from survquant.quantile.leverage import Leverage
-from survquant.quantile.model import MARGIN
 from survquant.quantile.problem import Problem
 from survquant.quantile.process import prepare
 
@@ -30,6 +29,7 @@ class InfluenceRegression:
         mirrored: Whether the times are minus those of a left-censored response.
     """
 
+    cohort: Cohort
     problem: Problem
     weights: Floats
     multipliers: Multipliers
@@ -46,11 +46,9 @@ class InfluenceRegression:
         line, given = timeline(problem.y[problem.order[problem.starts]]), cohort.case_weights()
         size = given.sum() ** 2 / np.sum(given**2) if cohort.sampled else given.sum()
         event, leverage = problem.rows.censored == 0, Leverage.of(cohort, problem.whitening)
-        return cls(problem, weights, multipliers, line, event, float(size), mirrored, leverage)
-
-    def usable_range(self) -> tuple[float, float]:
-        reach = MARGIN * (1 - self.line.tabulate(self.event, self.weights).survival()[-1])
-        return (1 - reach, 1.0) if self.mirrored else (0.0, reach)
+        return cls(
+            cohort, problem, weights, multipliers, line, event, float(size), mirrored, leverage
+        )
 
     def censoring_test(self, taus: Floats) -> ChiSquare:
         """A score test that censoring before these percentiles is unrelated to the covariates."""

@@ -1,7 +1,8 @@
 """A quantile model that is ready to be solved at any taus."""
 
+import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -9,10 +10,14 @@ import pandas as pd
 from survquant.arrays import Floats
 from survquant.curves.events import event_table
 from survquant.data.cohort import Cohort
-from survquant.quantile.estimator import Estimator, Resampling
+from survquant.quantile.clusters import allow_for_few_clusters, describe_clusters
+from survquant.quantile.estimator import Estimator, Resampling, Solution
+from survquant.quantile.leverage import Leverage
+from survquant.quantile.support import are_supported
 
 # Close to the end of the reach, too many replicates fall short for an interval.
-MARGIN = 0.9
+_MARGIN = 0.9
+_PROBES = 100
 _PLOTTED_TAUS = 12
 _STEPS = (0.1, 0.05, 0.02, 0.01, 0.005, 0.002, 0.001, 1e-4, 1e-5, 1e-6)
 
@@ -53,34 +58,75 @@ class QuantileModel:
             data = data.iloc[cohort.rows]
         return cls(cohort, data, given, prepare, prepare(cohort), resampling)
 
+    def solve(self, taus: Floats) -> Solution:
+        """The estimator's answer, with replicates that know what they cannot be trusted for."""
+        solution = self.estimator.solve(taus, self.resampling)
+        estimate, replicates = solution.estimate, solution.replicates
+        if not len(replicates.values):
+            return solution
+        draws = allow_for_few_clusters(self.cohort, estimate.values, replicates.values)
+        leverage = Leverage.of(self.cohort, estimate.whitening)
+        replicates = replace(replicates, values=draws, leverage=leverage)
+        return replace(
+            solution, replicates=replicates, notes=solution.notes + describe_clusters(self.cohort)
+        )
+
+    @functools.cached_property
+    def reach(self) -> tuple[float, float]:
+        """The least and greatest tau between which every coefficient is reported."""
+        (low, high), (first, last) = self.estimator.reach(), self._observed
+        if high > last:
+            probes = np.linspace(last, min(high, 1 - 1e-6), _PROBES)
+            high = min(probes[:-1][np.isin(probes[1:], self.unsupported(probes))], default=high)
+        if low < first:
+            probes = np.linspace(max(low, 1e-6), first, _PROBES)
+            low = max(probes[1:][np.isin(probes[:-1], self.unsupported(probes))], default=low)
+        return float(low), float(high)
+
     def usable_range(self) -> tuple[float, float]:
         """The taus that both the model and the cohort as a whole reach, less a margin."""
-        low, high = self.estimator.reach()
-        outcome = self.cohort.outcome
-        if outcome.kind == "left":
-            return 1 - _within(1 - low, self._share_observed(-outcome.time)), high
-        if outcome.kind == "interval":
-            return low / MARGIN, MARGIN * high
-        return low / MARGIN, _within(high, self._share_observed(outcome.time))
+        (low, high), (first, last) = self.estimator.reach(), self._observed
+        if self.cohort.outcome.kind == "left":
+            return 1 - _within(1 - low, 1 - first), high
+        if self.cohort.outcome.kind == "interval":
+            return low / _MARGIN, _MARGIN * high
+        return low / _MARGIN, _within(high, last)
 
     def extrapolated(self, taus: Floats) -> Floats:
         """The taus that the cohort's own Kaplan-Meier curve never reaches."""
-        outcome = self.cohort.outcome
-        if outcome.kind == "interval":
-            return taus[:0]
-        if outcome.kind == "left":
-            return taus[1 - taus > self._share_observed(-outcome.time) + 1e-9]
-        return taus[taus > self._share_observed(outcome.time) + 1e-9]
+        first, last = self._observed
+        return taus[(taus < first - 1e-9) | (taus > last + 1e-9)]
 
-    def _share_observed(self, time: Floats) -> float:
-        outcome = self.cohort.outcome
-        return (
-            1 - event_table(time, outcome.event, self.cohort.weights, outcome.entry).survival()[-1]
-        )
+    def unsupported(self, taus: Floats) -> Floats:
+        """Those of them at which nearly everybody's percentile lies beyond the follow-up."""
+        beyond = self.extrapolated(taus)
+        return beyond[~are_supported(self.estimator, beyond)]
+
+    @functools.cached_property
+    def _observed(self) -> tuple[float, float]:
+        return observed_taus(self.cohort)
 
     def default_taus(self) -> Floats:
         """Evenly spaced taus in the usable range."""
         return round_taus(*self.usable_range())
+
+
+def observed_taus(cohort: Cohort) -> tuple[float, float]:
+    """The taus that the cohort's Kaplan-Meier curve spans; all, if it has no such curve."""
+    outcome = cohort.outcome
+    if outcome.kind == "interval":
+        return 0.0, 1.0
+    time = -outcome.time if outcome.kind == "left" else outcome.time
+    unseen = event_table(time, outcome.event, cohort.weights, outcome.entry).survival()[-1]
+    return (unseen, 1.0) if outcome.kind == "left" else (0.0, 1 - unseen)
+
+
+def observed_range(cohort: Cohort) -> tuple[float, float]:
+    """Those taus, less a margin at the censored end."""
+    first, last = observed_taus(cohort)
+    if cohort.outcome.kind == "left":
+        return 1 - _MARGIN * (1 - first), last
+    return first, _MARGIN * last
 
 
 def plotted_taus(taus: Floats, usable_range: Callable[[], tuple[float, float]]) -> Floats:
@@ -104,4 +150,4 @@ def round_taus(low: float, high: float, least: int = 4) -> Floats:
 def _within(model_reach: float, cohort_reach: float) -> float:
     # One group with hardly any events should not hold back the taus of all the others.
     is_outlier = model_reach < cohort_reach / 3
-    return MARGIN * (cohort_reach if is_outlier else min(model_reach, cohort_reach))
+    return _MARGIN * (cohort_reach if is_outlier else min(model_reach, cohort_reach))

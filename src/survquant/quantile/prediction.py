@@ -2,11 +2,13 @@
 
 import numpy as np
 
-from survquant.arrays import Floats
+from survquant.arrays import Bools, Floats
+from survquant.data.outcome import Outcome
 from survquant.inference.resampling import Resampled
 from survquant.inference.wald import wald_columns
 from survquant.quantile.estimator import Solution
 
+RAISED = "raised to zero: log(time) would avoid that"
 _CELLS_PER_BLOCK = 1 << 21
 
 
@@ -33,3 +35,29 @@ def predict_percentiles(solution: Solution, x: Floats, level: float) -> dict[str
     columns = wald_columns(estimate.T, std_error.T, level)
     del columns["p_value"]
     return {**columns, "note": notes.T.ravel()}
+
+
+def beyond_follow_up(percentiles: Floats, outcome: Outcome) -> Bools:
+    """Which percentiles lie past every recorded time, on a side where times are censored."""
+    lower, upper = outcome.bounds()
+    bounds = np.concatenate([lower, upper])
+    seen = bounds[np.isfinite(bounds)]
+    rounding = 1e-9 * np.abs(seen).max()
+    late = np.isinf(upper).any() & (percentiles > seen.max() + rounding)
+    return late | (np.isinf(lower).any() & (percentiles < seen.min() - rounding))
+
+
+def floor_of(outcome: Outcome) -> float:
+    """Zero for a censored time. A logarithm or a measurement has no least value."""
+    is_time = outcome.kind != "left" and not outcome.log_base and not outcome.event.all()
+    return 0.0 if is_time and not (outcome.time < 0).any() else -np.inf
+
+
+def keep_to_follow_up(columns: dict[str, np.ndarray], outcome: Outcome) -> dict[str, np.ndarray]:
+    """The columns of predicted percentiles, without what a straight line puts out of bounds."""
+    floor, beyond = floor_of(outcome), beyond_follow_up(columns["estimate"], outcome)
+    reasons = ["not reached: beyond the follow-up", RAISED]
+    note = np.select([beyond, columns["estimate"] < floor], reasons, columns["note"])
+    kept = columns | {name: columns[name].clip(floor) for name in ("estimate", "lower", "upper")}
+    numbers = {name: np.where(beyond, np.nan, kept[name]) for name in kept if name != "note"}
+    return numbers | {"note": note}

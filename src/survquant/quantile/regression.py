@@ -13,7 +13,6 @@ from survquant.data.cohort import Cohort, Needs, read_cohort
 from survquant.data.columns import Frame, as_frame, refuse_rows
 from survquant.data.outcome import SPELLINGS, Kind
 from survquant.errors import InputError, check_choice, listing
-from survquant.inference.resampling import DEFAULT_REPLICATES, DEFAULT_SEED
 from survquant.quantile import incomplete
 from survquant.quantile.estimator import Estimator, Mirrored, Resampling, mirror, require_events
 from survquant.quantile.exact import ExactProcess
@@ -73,8 +72,8 @@ def quantile_regression(
     *,
     taus: ArrayLike | None = None,
     method: str = "exact",
-    replicates: int = DEFAULT_REPLICATES,
-    seed: int = DEFAULT_SEED,
+    replicates: int = 500,
+    seed: int = 0,
     resampling: str = "auto",
     grid: ArrayLike | None = None,
     scale: str | None = None,

@@ -14,17 +14,13 @@ from survquant.data.cohort import Needs, read_cohort
 from survquant.data.columns import Frame
 from survquant.data.design import Design
 from survquant.inference.display import format_p
-from survquant.inference.resampling import (
-    DEFAULT_REPLICATES,
-    DEFAULT_SEED,
-    Resampled,
-    bootstrap,
-)
+from survquant.inference.resampling import Resampled, bootstrap
 from survquant.inference.result import Result
+from survquant.quantile.clusters import allow_for_few_clusters, describe_clusters
 from survquant.quantile.estimator import Resampling, require_events
 from survquant.quantile.exact import describe
 from survquant.quantile.influence import InfluenceRegression
-from survquant.quantile.model import plotted_taus, round_taus
+from survquant.quantile.model import observed_range, plotted_taus, round_taus
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -79,6 +75,7 @@ class UnconditionalResult(Result):
 
     def notes(self) -> list[str]:
         notes = describe(self.resampling)
+        notes += describe_clusters(self.regression.cohort) if self.resampling.replicates else []
         if (p_value := self.regression.censoring_test(self.taus).p_value) < _SUSPECT:
             notes.append(
                 f"Censoring depends on the covariates (p-value {format_p(p_value)}), which this "
@@ -96,7 +93,7 @@ class UnconditionalResult(Result):
         """
         from survquant.plots.quantile import plot_coefficients, with_band
 
-        fit = self.at(plotted_taus(self.taus, self.regression.usable_range))
+        fit = self.at(plotted_taus(self.taus, lambda: observed_range(self.regression.cohort)))
         table = with_band(fit.table, level)
         return plot_coefficients(table, self.design.shown(terms), {}, self.response, level)
 
@@ -106,8 +103,8 @@ def unconditional_quantile_regression(
     data: Frame,
     *,
     taus: ArrayLike | None = None,
-    replicates: int = DEFAULT_REPLICATES,
-    seed: int = DEFAULT_SEED,
+    replicates: int = 500,
+    seed: int = 0,
     frequency_weights: str | None = None,
     sampling_weights: str | None = None,
     id: str | None = None,
@@ -140,7 +137,7 @@ def unconditional_quantile_regression(
     )
     require_events(cohort)
     regression = InfluenceRegression.of(cohort)
-    wanted = round_taus(*regression.usable_range()) if taus is None else read_taus(taus)
+    wanted = round_taus(*observed_range(cohort)) if taus is None else read_taus(taus)
     values = _solve(regression, wanted, settings)
     design, label = cohort.design, cohort.outcome.label
     return UnconditionalResult(
@@ -159,4 +156,4 @@ def _solve(regression: InfluenceRegression, taus: Floats, resampling: Resampling
         resampling.seed,
     )
     draws[..., :-1][..., regression.leverage.rests_on_few(np.eye(estimate.shape[1] - 1))] = np.nan
-    return Resampled(estimate, draws)
+    return Resampled(estimate, allow_for_few_clusters(regression.cohort, estimate, draws))

@@ -42,6 +42,9 @@ class Worm(Check):
         rows = self.rows.dropna(subset="estimate")
         return rows.loc[rows["estimate"].abs().groupby(rows["group"], sort=False).idxmax()]
 
+    def notes(self) -> list[str]:
+        return [*self.remarks, "The summary has each group's largest deviation; table() has all."]
+
     def plot(self) -> "Figure":
         """One panel for each group. The worm of a good fit stays near zero."""
         from survquant.plots.diagnostics import plot_worms

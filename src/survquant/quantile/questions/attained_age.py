@@ -19,6 +19,7 @@ from survquant.data.outcome import outcome_terms
 from survquant.data.transforms import knot_shares
 from survquant.errors import InputError, check_choice
 from survquant.inference.result import Result
+from survquant.quantile.prediction import RAISED, keep_to_follow_up
 from survquant.quantile.questions import scenarios
 from survquant.quantile.questions.adjusted import read_scenarios
 from survquant.quantile.regression import quantile_regression
@@ -53,27 +54,38 @@ class AttainedAge(Result):
 
     @property
     def taus(self) -> Floats:
+        """The shares who have had the event, at which the model was fitted."""
         return self.remaining.taus
 
     def table(self, *, level: float = 0.95, simultaneous: bool = False) -> pd.DataFrame:
         """Differences in the age at the event, in years, between people who entered at one age.
 
         If the formula takes the log of time, they are log ratios of the years that remain.
+
+        Args:
+            level: The confidence level.
+            simultaneous: Give each term a band that covers all the taus at once.
         """
         fit = self.remaining
         ages = fit.resampled().map(lambda values: values + self.age_coefficients)
         return fit.tabulate(ages, fit.design.names, level, simultaneous)
 
-    def predict(self, new: Frame, *, level: float = 0.95) -> pd.DataFrame:
+    def predict(
+        self, new: Frame, taus: ArrayLike | None = None, *, level: float = 0.95
+    ) -> pd.DataFrame:
         """The age by which a share tau of people like each row have had the event.
 
         Neither it nor its interval is ever below the row's age at entry. It is NaN if it lies
         further ahead than anybody was followed.
+
+        Args:
+            new: A table with the covariates and the age at entry, or a dict for one person.
+            taus: By default, those of the fit.
+            level: The confidence level.
         """
-        frame = as_frame(new)
-        ages = _read_ages(frame, self.age).repeat(len(self.taus))
-        years = self.remaining.predict(frame, level=level, original_scale=True)
-        return self._add_age(years, ages)
+        frame, fit = as_frame(new), self.remaining if taus is None else self.remaining.at(taus)
+        ages = _read_ages(frame, self.age).repeat(len(fit.taus))
+        return _add_age(fit.predict(frame, level=level, original_scale=True), ages)
 
     def notes(self) -> list[str]:
         scale = (
@@ -81,7 +93,7 @@ class AttainedAge(Result):
             if self.remaining.model.cohort.outcome.log_base
             else "Effects are years of age at the event, between people who entered at one age."
         )
-        return [scale, *self.remaining.notes()]
+        return [scale, *self.remaining.fit_notes()]
 
     def plot(
         self, by: str | Sequence[str] | Frame | None = None, *, level: float = 0.95
@@ -101,25 +113,21 @@ class AttainedAge(Result):
         ages = np.linspace(youngest, oldest, _PLOTTED_AGES)
         settings = groups.merge(pd.DataFrame({self.age: ages}), how="cross")
         years = fit.combine(scenarios.average_rows(fit.model, settings))
-        table = pd.DataFrame(years.columns(level))
+        table = pd.DataFrame(keep_to_follow_up(years.columns(level), fit.model.cohort.outcome))
         if base := fit.model.cohort.outcome.log_base:
             table[["estimate", "lower", "upper"]] = base ** table[["estimate", "lower", "upper"]]
         names = [scenarios.describe(row) or "Estimate" for row in groups.to_dict("records")]
         labels = np.repeat(names, len(ages))
         table["tau"], table["group"] = fit.taus.repeat(len(settings)), [*labels] * len(fit.taus)
         table["age"] = np.tile(settings[self.age], len(fit.taus))
-        return plot_attained_age(self._add_age(table, table["age"].to_numpy()))
+        return plot_attained_age(_add_age(table, table["age"].to_numpy()))
 
-    def _add_age(self, years: pd.DataFrame, ages: Floats) -> pd.DataFrame:
-        """Ages from the years that remain, which the model can put below zero or past the data."""
-        outcome = self.remaining.model.cohort.outcome
-        longest = outcome.log_base ** outcome.time.max() if outcome.log_base else outcome.time.max()
-        early, late = years["estimate"] < 0, years["estimate"] > longest * (1 + 1e-9)
-        note = years["note"].mask(early, "raised to the age at entry")
-        note = note.mask(late, f"not reached in {longest:.3g} years of follow-up")
-        bounds = {name: ages + years[name].clip(lower=0) for name in ("estimate", "lower", "upper")}
-        numbers = bounds | {"std_error": years["std_error"]}
-        return years.assign(**{name: part.mask(late) for name, part in numbers.items()}, note=note)
+
+def _add_age(years: pd.DataFrame, ages: Floats) -> pd.DataFrame:
+    """Ages from the years that remain."""
+    is_raised = (years["estimate"] < 0) | (years["note"] == RAISED)
+    bounds = {name: ages + years[name].clip(lower=0) for name in ("estimate", "lower", "upper")}
+    return years.assign(**bounds, note=years["note"].mask(is_raised, "raised to the age at entry"))
 
 
 def attained_age(
@@ -129,6 +137,12 @@ def attained_age(
     age: str,
     unit: str,
     taus: ArrayLike | None = None,
+    method: str = "exact",
+    replicates: int = 500,
+    seed: int = 0,
+    frequency_weights: str | None = None,
+    sampling_weights: str | None = None,
+    cluster: str | None = None,
     **options: Any,
 ) -> AttainedAge:
     """Model percentiles of the age at the event, adjusted for the age at entry.
@@ -140,7 +154,14 @@ def attained_age(
         age: The column of ages at entry, in years.
         unit: The unit of the time: "days", "weeks", "months" or "years".
         taus: The shares who have had the event, among people who entered at one age.
-        **options: As for `quantile_regression`, such as `method`, `replicates` and weights.
+        method: The estimator, as for `quantile_regression`.
+        replicates: Bootstrap replicates for the intervals, or 0 for none.
+        seed: The same seed gives the same intervals.
+        frequency_weights: A column that counts the subjects that each row stands for.
+        sampling_weights: A column of inverse probabilities of being sampled.
+        cluster: A column that marks related subjects, who are resampled together.
+        **options: The rest of those of `quantile_regression`, such as `scale`. A
+            `censoring_time` is in years.
     """
     check_choice("unit", unit, DAYS_IN)
     parsed, frame = parse_formula(formula), as_frame(data)
@@ -151,7 +172,18 @@ def attained_age(
     remedy = "Check unit=, and that the time runs from entry rather than from birth."
     refuse_rows(ages + years > OLDEST, frame.index, problem, remedy)
     text = _adjusted_formula(parsed, frame, age, ages)
-    fit = quantile_regression(text, frame.assign(**{time: years}), taus=taus, **options)
+    fit = quantile_regression(
+        text,
+        frame.assign(**{time: years}),
+        taus=taus,
+        method=method,
+        replicates=replicates,
+        seed=seed,
+        frequency_weights=frequency_weights,
+        sampling_weights=sampling_weights,
+        cluster=cluster,
+        **options,
+    )
     shift = np.zeros(len(fit.design.names))
     if not fit.model.cohort.outcome.log_base:
         shift = _combination(fit.model.cohort.x, ages[fit.model.cohort.rows])[0]

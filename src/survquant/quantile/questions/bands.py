@@ -8,7 +8,6 @@ from survquant.arrays import Floats, Ints
 from survquant.quantile.coefficients import Coefficients
 from survquant.quantile.estimator import Mirrored
 from survquant.quantile.exact import ExactProcess
-from survquant.quantile.fit import QuantileFit
 from survquant.quantile.grids import GridProcess
 from survquant.quantile.model import QuantileModel
 from survquant.quantile.questions.planes import Planes, even_taus
@@ -74,14 +73,14 @@ def resample(
     """
     settings = model.resampling
     if not settings.replicates or not _is_large(model, taus[-1] - taus[0]):
-        solution = QuantileFit.of(model, taus).solution
+        solution = model.solve(taus)
         return solution.estimate, solution.replicates, (0, 1)
     estimate = model.estimator.solve(taus, replace(settings, replicates=0)).estimate
     ahead, cohort = _events_ahead(model, estimate), model.cohort
     rich = np.flatnonzero(ahead >= max(10 * cohort.x.shape[1], 0.01 * ahead.max()))
     first, last = (rich[0], rich[-1]) if len(rich) else (0, len(taus) - 1)
     fewer = replace(settings, replicates=min(settings.replicates, _REPLICATES_IF_LARGE))
-    refit = QuantileFit.of(replace(model, resampling=fewer), taus[first : last + 1]).solution
+    refit = replace(model, resampling=fewer).solve(taus[first : last + 1])
     nearest = np.arange(len(taus)).clip(first, last) - first
     replicates = refit.replicates[:, nearest]
     values = replicates.values - refit.estimate.values[nearest] + estimate.values

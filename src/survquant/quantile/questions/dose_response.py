@@ -17,7 +17,7 @@ from survquant.inference.display import format_number, format_p
 from survquant.inference.resampling import MOST_FAILED, Resampled
 from survquant.inference.result import Result
 from survquant.inference.wald import ChiSquare, tabulate_tests, wald_test
-from survquant.quantile.fit import QuantileFit
+from survquant.quantile.fit import QuantileFit, time_ratios
 from survquant.quantile.questions import scenarios
 
 if TYPE_CHECKING:
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 
 MAX_DOSES = 2_000
 _DOSES = 50
-_DOSES_IN_SUMMARY = 7
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -33,6 +32,7 @@ class DoseResponse(Result):
     """The difference in each percentile between each dose and the reference.
 
     Attributes:
+        summarised: Those that the summary shows.
         apart: Which doses the model tells from the reference.
         differences: Taus by doses, on the scale of the formula's response.
         spread: Evenly spaced quantiles of the doses in the cohort.
@@ -42,6 +42,7 @@ class DoseResponse(Result):
     variable: str
     reference: float
     doses: Floats
+    summarised: Floats
     apart: Bools
     taus: Floats
     differences: Resampled
@@ -68,9 +69,7 @@ class DoseResponse(Result):
         for name in ("std_error", "lower", "upper"):
             columns[name] = np.where(fixed, 0.0, columns[name])
         if self.log_base:
-            ratios = {"ratio": "estimate", "ratio_lower": "lower", "ratio_upper": "upper"}
-            with np.errstate(over="ignore"):
-                columns |= {new: self.log_base ** columns[old] for new, old in ratios.items()}
+            columns |= time_ratios(columns, self.log_base)
         labels = {
             "tau": self.taus.repeat(len(self.doses)),
             "dose": np.tile(self.doses, len(self.taus)),
@@ -87,8 +86,9 @@ class DoseResponse(Result):
 
     def summary_table(self) -> pd.DataFrame:
         table = self.table()
-        shown = np.linspace(0, len(self.doses) - 1, _DOSES_IN_SUMMARY).round().astype(int)
-        return table if len(self.doses) < _DOSES else table[table["dose"].isin(self.doses[shown])]
+        if self.log_base:
+            table = table.drop(columns=["lower", "upper"])
+        return table[table["dose"].isin(self.summarised)]
 
     def notes(self) -> list[str]:
         notes = [
@@ -106,9 +106,9 @@ class DoseResponse(Result):
 
         band = self.table(level=level, simultaneous=True)
         table = self.table(level=level)
-        prefix = "ratio_" if self.log_base else ""
+        prefix = "time_ratio_" if self.log_base else ""
         drawn = table.assign(
-            estimate=table["ratio" if self.log_base else "estimate"],
+            estimate=table["time_ratio" if self.log_base else "estimate"],
             **{side: table[prefix + side] for side in ("lower", "upper")},
             **{f"band_{side}": band[prefix + side] for side in ("lower", "upper")},
         )
@@ -129,9 +129,10 @@ def dose_response(
     spread = _quantiles(fit, observed, np.linspace(0, 1, 101))
     levels = np.unique(observed[~np.isnan(observed)])
     if len(levels) <= _DOSES / 4:
-        median, usual = levels[np.searchsorted(levels, spread[50])], levels
+        median, usual, few = levels[np.searchsorted(levels, spread[50])], levels, levels
     else:
-        median, usual = spread[50], np.linspace(spread[1], spread[99], _DOSES)
+        median, few = spread[50], _round_doses(spread[1], spread[99])
+        usual = np.union1d(np.linspace(spread[1], spread[99], _DOSES), few)
     base = float(median if reference is None else _one_number("reference", reference))
     shown = np.union1d(usual, base) if doses is None else np.unique(read_numbers("doses", doses))
     if len(shown) > MAX_DOSES:
@@ -148,6 +149,7 @@ def dose_response(
         variable,
         base,
         shown,
+        np.append(few, base) if doses is None else shown,
         np.count_nonzero(changes, axis=1) > 0,
         fit.taus,
         fit.combine(changes),
@@ -157,6 +159,18 @@ def dose_response(
         outcome.log_base,
         _remarks(fit, variable, fixed, np.append(shown, base), levels),
     )
+
+
+def _round_doses(low: float, high: float) -> Floats:
+    """A few multiples of a round step, within a range."""
+    if low == high:
+        return np.array([low])
+    digits = -int(np.floor(np.log10((high - low) / 3)))
+    step = (
+        max(size for size in (1, 2, 5) if size <= 1.01 * 10.0**digits * (high - low) / 3)
+        / 10.0**digits
+    )
+    return (step * np.arange(np.ceil(low / step), np.floor(high / step) + 1)).round(digits)
 
 
 def _one_number(option: str, value: float) -> float:

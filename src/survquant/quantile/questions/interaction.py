@@ -12,6 +12,7 @@ from survquant.errors import InputError, listing
 from survquant.inference.resampling import Resampled
 from survquant.inference.result import Result
 from survquant.quantile.fit import QuantileFit
+from survquant.quantile.prediction import beyond_follow_up
 from survquant.quantile.questions import scenarios
 
 if TYPE_CHECKING:
@@ -139,16 +140,24 @@ def interaction(
     rows = scenarios.average_rows(fit.model, scenarios.read_settings(fit.design, settings))
     changes = scenarios.differences(rows[1:], rows[0])
     product = scenarios.differences(changes[2], changes[0] + changes[1])
+    cells, remarks = fit.combine(rows), [scenarios.describe_others(fit.design, names, fixed)]
+    if len(
+        late := fit.taus[beyond_follow_up(cells.estimate, fit.model.cohort.outcome).any(axis=1)]
+    ):
+        remarks.append(
+            f"At tau = {listing(late, quote=False)}, a cell lies beyond the follow-up and rests on "
+            "the model's linearity."
+        )
     return Interaction(
         fit.formula,
         fit.sample,
         pairs,
         fit.taus,
-        fit.combine(rows),
+        cells,
         fit.combine(np.vstack([changes, product])),
         scenarios.time_label(fit.model),
         fit.model.cohort.outcome.log_base,
-        scenarios.describe_others(fit.design, names, fixed),
+        " ".join(filter(None, remarks)),
     )
 
 

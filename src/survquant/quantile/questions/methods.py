@@ -30,7 +30,7 @@ class Questions(QuantileFit):
         Args:
             variable: A numeric column that the formula uses, usually as `rcs(column)`.
             reference: The dose to compare with. By default, the median.
-            doses: By default, 50 that span the middle 98% of the cohort.
+            doses: By default, about 50 that span the middle 98% of the cohort.
             at: Values for covariates that modify the effect. It is averaged over the rest.
         """
         return dose_response(self, variable, reference, doses, at)

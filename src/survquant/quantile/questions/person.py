@@ -53,7 +53,9 @@ def predict_survival(fit: QuantileFit, new: Frame, times: ArrayLike, level: floa
     found = np.full((2, len(x), len(chosen)), np.nan)
     found[:, complete] = _failed(whole, _planes(fit, whole), people, chosen)[:, person.ravel()]
     columns = survival_columns(1 - found[0].ravel(), found[1].ravel(), level)
-    notes = survival_notes(columns, "outside what the data determine", len(whole.grid_planes))
+    notes = survival_notes(
+        columns, "outside what the data determine", fit.model.resampling.replicates
+    )
     notes[~complete.repeat(len(chosen))] = "a covariate is missing"
     labels = {
         "row": frame.index.to_flat_index().repeat(len(chosen)),

@@ -21,6 +21,9 @@ def check_covariates(design: Design, names: Collection[Any]) -> None:
     for name in names:
         if name not in known:
             hint = nearest(name, known) if known else "It has none."
+            for variable in design.formula.variables:
+                if str(name).replace(" ", "") == variable.label.replace(" ", ""):
+                    hint = f"Name its column, {variable.columns[0]!r}, and choose values of that."
             raise InputError(f"The model has no covariate {name!r}. {hint}")
 
 
