@@ -41,6 +41,7 @@ def main():
         (153, 300, [0.2, 0.5], {"method": "peng-huang", "replicates": 200}),
         (153, 300, np.arange(2, 13) / 20, {}),
         (20_000, 150, [0.05, 0.1], {"censoring": 0.85, "replicates": 100}),
+        (71_706, 100, [0.1], {"censoring": 0.85, "covariates": 12, "replicates": 100}),
     ):
         pointwise, band = coverage(n, cohorts, taus, **options)
         rows.append((n, cohorts, len(taus), options, pointwise[[0, -1]].round(3), round(band, 3)))

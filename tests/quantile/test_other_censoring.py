@@ -91,7 +91,7 @@ def test_row_order_units_and_repeats_change_nothing(design, outcome):
     np.testing.assert_allclose(table(formula, data, frequency_weights="w").estimate, repeated, 1e-4)
 
 
-@pytest.mark.parametrize("family", ["Weibull", "log-normal", "log-logistic"])
+@pytest.mark.parametrize("family", ["Weibull", "log-normal", "log-logistic", "Fréchet"])
 def test_working_model_derivatives(family):
     random = np.random.default_rng(0)
     x, lower = np.column_stack([np.ones(40), random.normal(size=40)]), random.normal(size=40) / 2

@@ -20,7 +20,7 @@ from survquant.quantile.coefficients import Coefficients, split_space
 from survquant.quantile.estimator import Estimator, Mirrored, Resampling, Solution, mirror
 from survquant.quantile.exact import ExactProcess
 from survquant.quantile.problem import Problem
-from survquant.quantile.working_model import Point, WorkingModel, fit_working_model, mass
+from survquant.quantile.working_model import Point, WorkingModel, fit_working_models, mass
 
 _MOST_ITERATIONS = 60
 _NUDGE = 1e-5
@@ -75,11 +75,11 @@ class TwoStep:
 
     title: str
     working: WorkingModel
+    rivals: list[WorkingModel]
     whitening: Floats
     lift: Floats
     scale: _LogScale
     times: tuple[Floats, Floats, Floats]  # lower bound, upper bound and entry
-    points: tuple[Point, Point, Point]
     multipliers: Multipliers
     weights: Floats
     typical: float
@@ -107,20 +107,25 @@ class TwoStep:
         multipliers = Multipliers.of(cohort, order)
         weights = multipliers.weights / (multipliers.weights.mean() if cohort.sampled else 1)
         x = cohort.x[order] @ problem.whitening
-        working = fit_working_model(x, problem.lift, lower, upper, entry, weights)
+        working, *rivals = fit_working_models(x, problem.lift, lower, upper, entry, weights)
         kind = "interval censoring" if outcome.entry is None else "delayed entry"
         return cls(
             f"Censored quantile regression (two-step estimator for {kind})",
             working,
+            rivals,
             problem.whitening,
             problem.lift,
             scale,
             (lower, upper, entry),
-            (working.at(lower), working.at(upper), working.at(entry)),
             multipliers,
             weights,
             float(np.median(known)),
         )
+
+    @functools.cached_property
+    def points(self) -> list[Point]:
+        """The working model at each row's lower bound, upper bound and entry."""
+        return [self.working.at(time) for time in self.times]
 
     def solve(self, taus: Floats, resampling: Resampling) -> Solution:
         if resampling.kind != "auto":
@@ -136,14 +141,7 @@ class TwoStep:
                 f"{listing(unsolved, quote=False)}."
             )
         if resampling.replicates:
-            moves = [self._influence(tau, plane) for tau, plane in zip(taus, planes, strict=True)]
-            influence, given = np.hstack(moves), self.multipliers.weights
-            draws = planes + bootstrap(
-                lambda weights: (weights / given - 1) @ influence,
-                self.multipliers,
-                resampling.replicates,
-                resampling.seed,
-            ).reshape(-1, *planes.shape)
+            draws = self._replicate(taus, planes, resampling)
             notes.append(
                 f"Intervals come from {resampling.replicates:,} linearised multiplier-bootstrap "
                 f"replicates of both steps (seed {resampling.seed})."
@@ -154,6 +152,30 @@ class TwoStep:
             Coefficients(draws @ back, np.broadcast_to(drift, draws.shape), self.whitening),
             notes,
         )
+
+    def _replicate(self, taus: Floats, planes: Floats, resampling: Resampling) -> Floats:
+        """Each replicate picks its own working model, and moves that model's planes linearly."""
+        given, choices = self.multipliers.weights, [(self, planes)]
+        for working in self.rivals:
+            rival = replace(self, working=working)
+            found = np.array([rival._solve_at(tau)[0] for tau in taus])
+            # Where a rival has no plane, it stands in for the fitted one.
+            choices.append((rival, np.where(np.isnan(found), planes, found)))
+        fits = np.array([self.weights * step.working.fits for step, _ in choices])
+        moves = [np.hstack(list(map(step._influence, taus, own))) for step, own in choices]
+
+        def refit(weights: Floats) -> Floats:
+            multiples = weights / given
+            draws = np.array(
+                [
+                    own.ravel() + (multiples - 1) @ move
+                    for (_, own), move in zip(choices, moves, strict=True)
+                ]
+            )
+            return draws[np.argmax(multiples @ fits.T, axis=1), np.arange(len(weights))]
+
+        draws = bootstrap(refit, self.multipliers, resampling.replicates, resampling.seed)
+        return draws.reshape(-1, *planes.shape)
 
     def _notes(self) -> list[str]:
         shape = self.working.family + " with a spline in time" * bool(len(self.working.knots))

@@ -1,7 +1,7 @@
 """A flexible model of the time given the covariates, for filling in what was not observed.
 
 F(u | x) = G((u + spline(u) - x'a) exp(x'b)), where u is standardised log time. G is whichever of
-the extreme-value, normal and logistic distributions fits best, and the spline is there if needed.
+four distributions fits best, and the spline is there if needed.
 """
 
 import functools
@@ -20,6 +20,7 @@ _EXACT_WIDTH = 1e-4  # an exact time is an interval this narrow, so one likeliho
 _RIDGE = 0.1  # on whitened parameters: it only keeps a group with no events finite
 _MOST_ITERATIONS = 100
 _KNOTS = 5
+_CLOSE = 10.0  # a rival whose log-likelihood is further behind would hardly ever win a replicate
 _SPLINE_LEVEL = 0.001
 
 
@@ -38,6 +39,11 @@ def _extreme_value(z: Floats) -> Point:
     return Point(-np.expm1(-hazard), above, hazard * above, hazard * above * (1 - hazard))
 
 
+def _reflected_extreme_value(z: Floats) -> Point:
+    point = _extreme_value(-z)
+    return Point(point.above, point.below, point.density, -point.bend)
+
+
 def _normal(z: Floats) -> Point:
     density = np.exp(-z * z / 2) / np.sqrt(2 * np.pi)
     return Point(special.ndtr(z), special.ndtr(-z), density, -z * density)
@@ -52,6 +58,7 @@ _LINKS: dict[str, Callable[[Floats], Point]] = {
     "Weibull": _extreme_value,
     "log-normal": _normal,
     "log-logistic": _logistic,
+    "Fréchet": _reflected_extreme_value,
 }
 
 
@@ -67,6 +74,7 @@ class WorkingModel:
     Attributes:
         parameters: a, then b, then the spline's coefficients.
         influence: Each row's effect on the parameters, for each unit of its weight.
+        fits: Each row's log-likelihood.
     """
 
     x: Floats
@@ -74,6 +82,7 @@ class WorkingModel:
     knots: Floats
     parameters: Floats
     influence: Floats = field(default_factory=lambda: np.empty(0))
+    fits: Floats = field(default_factory=lambda: np.empty(0))
     log_likelihood: float = -np.inf
 
     @functools.cached_property
@@ -101,31 +110,33 @@ class WorkingModel:
         return np.hstack([-self.x * steepness, self.x * z[:, None], spline * steepness])
 
 
-def fit_working_model(
+def fit_working_models(
     x: Floats, lift: Floats, lower: Floats, upper: Floats, entry: Floats, weights: Floats
-) -> WorkingModel:
-    """Maximise the likelihood. Times are standardised, and `x @ lift` is 1."""
+) -> list[WorkingModel]:
+    """The best model, then its close rivals. Times are standardised, and `x @ lift` is 1."""
     widening = _EXACT_WIDTH * (lower == upper)
     times = (lower - widening, upper + widening, entry)
     # A shallow start gives even the most extreme time some probability.
     reach = max(np.abs(time[np.isfinite(time)]).max(initial=3) for time in times[:2])
     start = np.concatenate([0 * lift, np.log(3 / reach) * lift])
     fits = [_maximise(WorkingModel(x, name, np.empty(0), start), times, weights) for name in _LINKS]
-    best = max(fits, key=lambda fit: fit.log_likelihood)
+    fits.sort(key=lambda fit: -fit.log_likelihood)
+    best = fits[0]
     if not np.isfinite(best.log_likelihood):
         raise InputError(
             "The times cannot support the working model that delayed entry and interval "
             "censoring need. Use fewer terms or more events, or a curve for each group."
         )
+    fits = [fit for fit in fits if fit.log_likelihood > best.log_likelihood - _CLOSE]
     seen = np.isfinite(upper)
     knots = np.unique(sample_quantiles(upper[seen], weights[seen], knot_shares(_KNOTS)))
     if len(knots) < 3:
-        return best
+        return fits
     parameters = np.append(best.parameters, np.zeros(len(knots) - 2))
     bent = _maximise(WorkingModel(x, best.family, knots, parameters), times, weights)
     # A spline that is not needed makes the tails, and so the unobserved share, erratic.
     gain = 2 * (bent.log_likelihood - best.log_likelihood)
-    return bent if gain > special.chdtri(len(knots) - 2, _SPLINE_LEVEL) else best
+    return [bent] if gain > special.chdtri(len(knots) - 2, _SPLINE_LEVEL) else fits
 
 
 def _maximise(model: WorkingModel, times: tuple[Floats, ...], weights: Floats) -> WorkingModel:
@@ -135,7 +146,7 @@ def _maximise(model: WorkingModel, times: tuple[Floats, ...], weights: Floats) -
         trial = replace(model, parameters=parameters)
         points = [trial.at(time) for time in times]
         with np.errstate(divide="ignore", invalid="ignore"):
-            total = float(weights @ np.log(mass(points[0], points[1]) / points[2].above))
+            total = float(weights @ _row_likelihoods(points))
         total -= _RIDGE / 2 * float(parameters @ parameters)
         return (total if np.isfinite(total) else -np.inf), trial, points
 
@@ -149,13 +160,18 @@ def _maximise(model: WorkingModel, times: tuple[Floats, ...], weights: Floats) -
         step = inverse @ gradient
         if gradient @ step < 1e-10 * weights.sum():
             fitted = replace(model, parameters=current.parameters + step)
-            return replace(fitted, influence=scores @ inverse, log_likelihood=value)
+            rows = _row_likelihoods(points)
+            return replace(fitted, influence=scores @ inverse, fits=rows, log_likelihood=value)
         step /= max(np.linalg.norm(step), 1)
         trials = (evaluate(current.parameters + step / 2**halvings) for halvings in range(30))
         if (better := next((trial for trial in trials if trial[0] > value), None)) is None:
             break
         value, current, points = better
     return model
+
+
+def _row_likelihoods(points: list[Point]) -> Floats:
+    return np.log(mass(points[0], points[1]) / points[2].above)
 
 
 def _derivatives(
