@@ -33,6 +33,20 @@ def test_percentiles_are_where_the_curve_and_its_band_first_cross(formula, optio
     assert ((found["note"] != "") == found.isna().any(axis=1)).all()
 
 
+@pytest.mark.parametrize("model", [sq.cox, sq.weighted_cox])
+def test_a_logarithm_of_the_time_changes_nothing(model):
+    plain, logged = (
+        model(f"Surv({times}, event) ~ x1 + x2", DATA, id="id", time_effects={"x1": "log"})
+        for times in ("entry, time", "log(entry), log(time)")
+    )
+    pd.testing.assert_frame_equal(logged.table(), plain.table())
+    pd.testing.assert_frame_equal(logged.predict(DATA[:3]), plain.predict(DATA[:3]))
+    assert logged.predict_survival(None, 300).equals(plain.predict_survival(None, 300))
+    assert logged.plot_survival().axes[0].get_xlim() == plain.plot_survival().axes[0].get_xlim()
+    with pytest.raises(sq.InputError, match="log of zero"):
+        model("Surv(log(entry), event) ~ x1", DATA)
+
+
 def test_the_means_are_a_row():
     fit = sq.cox(F, DATA)
     table = fit.predict_survival(None, 300)

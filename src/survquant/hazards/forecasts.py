@@ -27,7 +27,7 @@ _PAST_THE_END = "past the end of follow-up"
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Forecasts(Fitted):
-    """The predictions of a fitted model. Times are on the scale of the formula."""
+    """The predictions of a fitted model. Times are in the data's units, never logged."""
 
     def _profiles(self, new: Frame | None) -> tuple[Profiles, Bools, dict[str, np.ndarray]]:
         """The complete new rows, which those are, and the column that labels all of them."""

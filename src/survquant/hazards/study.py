@@ -23,7 +23,7 @@ class Labels:
 
     Attributes:
         index: The data's labels for the rows used.
-        time: The time as the formula writes it.
+        time: The time as the formula writes it, less any logarithm.
         weights: The column of case weights.
         id: The column of subjects.
     """
@@ -71,7 +71,7 @@ def read_study(
     cohort = read_cohort(
         formula,
         data,
-        Needs(name, outcomes, "baseline", ("strata", "offset")),
+        Needs(name, outcomes, "baseline", ("strata", "offset"), undo_logs=True),
         frequency_weights=frequency_weights,
         sampling_weights=sampling_weights,
         id=id,
