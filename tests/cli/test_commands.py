@@ -53,6 +53,7 @@ FITS = {
     "kaplan-meier": lambda d: sq.kaplan_meier(SEX, d).table(),
     "kaplan-meier --times 100,200": lambda d: sq.kaplan_meier(SEX, d).at([100, 200]),
     "kaplan-meier --differences": lambda d: sq.kaplan_meier(SEX, d).percentile_differences(),
+    "kaplan-meier --differences --times 99": lambda d: sq.kaplan_meier(SEX, d).differences(99),
     "kaplan-meier --horizon 365": lambda d: sq.kaplan_meier(SEX, d).restricted_mean(365),
     "nelson-aalen": lambda d: sq.nelson_aalen(SEX, d).table(),
     "logrank --weighting fleming-harrington --powers 1,1": lambda d: sq.logrank(
@@ -192,6 +193,8 @@ def test_screen_overwrites_nothing(name, study):
     [
         (["analyze", "lung", "Surv(time, event) ~ sx"], "Did you mean 'sex'?"),
         (["analyze", "absent.csv", SEX], "absent.csv"),
+        (["analyze", ".", SEX], "is a folder"),
+        (["fit", "quantile", "lung", SEX, "--table", "worm", "--simultaneous"], "applies only"),
         (["analyze", "heart", "Surv(start, stop, event) ~ age"], "with --id."),
         (["analyze", "mgus", CAUSES], "with --cause."),
         (["analyze", "lung", SEX, "--taus", "20,50"], "The median is 0.5"),
@@ -251,7 +254,7 @@ def test_ctrl_c_ends_cleanly_and_keeps_the_earlier_report():
         "signal.signal(signal.SIGINT, signal.default_int_handler); fit = sq.quantile_regression\n"
         "sq.quantile_regression = lambda *a, **k: print(flush=True) or fit(*a, **k); main()"
     )
-    arguments = ["analyze", "flchain", "Surv(time, event) ~ age + sex", "--replicates", "100000"]
+    arguments = ["analyze", "lung", "Surv(time, event) ~ age + sex", "--replicates", "100000"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", code, *arguments], **pipes) as process:
         process.stdout.readline()

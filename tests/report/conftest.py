@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,13 @@ import survquant as sq
 QUICK = {"replicates": 60}
 COLUMN = "<b>$arm$ \"'&"
 LABELS = {"male": "=cmd|$a$<script>alert(1)</script>\x1b[31m", "female": "@日本\\input{x}%'"}
+
+
+@pytest.fixture(scope="session")
+def page_of(tmp_path_factory):
+    """A report's page as written. Drawing it is slow, so each is drawn once."""
+    folder = tmp_path_factory.mktemp("pages")
+    return functools.cache(lambda report: report.write(folder).read_text(encoding="utf-8"))
 
 
 @pytest.fixture(scope="session")
@@ -52,7 +61,8 @@ def genomic_files(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def genomic_report(genomic_files):
-    return sq.analyze("Surv(time, event) ~ x1", **genomic_files, taus=0.5, markers=2, **QUICK)
+    options = {"taus": 0.5, "markers": 2, "splits": 5}
+    return sq.analyze("Surv(time, event) ~ x1", **genomic_files, **options, **QUICK)
 
 
 @pytest.fixture(scope="session")

@@ -31,10 +31,10 @@ onload = () => found.textContent = JSON.stringify(
 
 
 @pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not installed")
-def test_reports_in_a_browser(lung_report, trial_report, awkward_report, tmp_path):
+def test_reports_in_a_browser(lung_report, trial_report, awkward_report, page_of, tmp_path):
     frames, shown = [], []
     for report in (lung_report, trial_report, awkward_report):
-        page = html.escape(report.write(tmp_path / "report").read_text(encoding="utf-8"))
+        page = html.escape(page_of(report))
         frames += [f'<iframe width="{width}" srcdoc="{page}"></iframe>' for width in (360, 1280)]
         shown += [report] * 2
     holder = tmp_path / "frames.html"

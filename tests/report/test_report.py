@@ -24,7 +24,7 @@ def sentences(report):
     return [sentence for found in report.findings.values() for sentence in found]
 
 
-def test_lung_says_how_much_longer_women_live(lung_report):
+def test_lung_says_how_much_longer_women_live(lung_report, page_of):
     found, table = sentences(lung_report), lung_report.tables["percentile_regression"]
     for tau, where, days in ((0.2, "the 20th percentile", 83), (0.5, "the median", 156)):
         (row,) = table[(table["tau"] == tau) & (table["term"] == "sex[male]")].itertuples()
@@ -35,7 +35,7 @@ def test_lung_says_how_much_longer_women_live(lung_report):
     assert (
         "0.59 times as high in the female group" in lung_report.findings["sex: female vs male"][-1]
     )
-    assert checksum(sq.datasets.path("lung")) in lung_report.html()
+    assert checksum(sq.datasets.path("lung")) in page_of(lung_report)
 
 
 @pytest.mark.parametrize("name", REPORTS)
@@ -68,14 +68,15 @@ def test_files_hold_the_tables_at_full_precision(lung_report, tmp_path):
     assert {file.stem for file in tmp_path.glob("*.pdf")} == set(lung_report.figures)
 
 
-def test_sections_follow_the_kind_of_study(lung_report, trial_report, competing_report):
+def test_sections_follow_the_kind_of_study(lung_report, trial_report, competing_report, page_of):
     common = ["Participants", "Events and follow-up", "Survival curves", "Percentiles"]
     assert titles(lung_report) == [*common, "Hazard ratios", "Diagnostics", "Methods"]
     assert titles(trial_report)[5:7] == ["Treatment assigned and received", "Subgroups"]
-    assert "sex enters as a factor" in trial_report.html()
+    assert "sex enters as a factor" in page_of(trial_report)
     assert {"baseline", "switches", "lack_of_fit", "effect_tests"} <= set(trial_report.tables)
     assert {"gray_test", "fine_gray", "dose_response_1"} <= set(competing_report.tables)
     assert "survival" not in competing_report.tables
+    assert "without adjustment" in competing_report.findings["Cumulative incidence of cause 1"][0]
     assert competing_report.findings["age"][0].startswith("The median time to any event was assoc")
     assert "subdistribution hazard of cause 1" in competing_report.findings["age"][-1]
     assert "rcs(age)[1]" not in competing_report.html()
@@ -101,6 +102,7 @@ def test_a_planted_marker_is_reported_and_no_patient_is_named(genomic_report, tm
     assert tables["top_markers"]["feature"][0] == planted
     assert planted in genomic_report.findings["Markers"][0]
     assert tables["joint_model"]["marker"].sum() == 2
+    assert "splits=5" in genomic_report.code
     genomic_report.write(tmp_path)
     assert not any(b"PATIENT" in file.read_bytes() for file in tmp_path.iterdir())
 
@@ -118,6 +120,15 @@ def test_ids_are_listed_when_asked(genomic_files):
     assert "PATIENT9" in report.tables["unmatched_ids"]["id"].tolist()
 
 
+def test_a_marginal_screen_says_so_and_cautions_come_last(genomic_files):
+    data = sq.read_table(genomic_files["data"]).assign(z=range(120))
+    options = {"screen": "quantile-adaptive", "markers": 0, "taus": 0.5, "replicates": 0}
+    options |= genomic_files | {"data": data}
+    found = sq.analyze("Surv(time, event) ~ x1 + z + I(z**2)", **options).findings
+    assert "does not adjust" in found["Markers"][0]
+    assert list(found)[-2:] == ["Markers", "Cautions"]
+
+
 class Tags(HTMLParser):
     def __init__(self, page):
         super().__init__()
@@ -128,8 +139,8 @@ class Tags(HTMLParser):
         self.tags.append((tag, dict(attrs)))
 
 
-def test_users_text_stays_text_and_nothing_is_loaded(awkward_report):
-    page = awkward_report.html()
+def test_users_text_stays_text_and_nothing_is_loaded(awkward_report, page_of):
+    page = page_of(awkward_report)
     tags = Tags(page).tags
     assert not {tag for tag, _ in tags} & {"script", "i", "iframe", "object"}
     links = [value for _, found in tags for name, value in found.items() if name in ("src", "href")]
@@ -182,7 +193,12 @@ def test_splitting_rows_changes_no_estimate(lung, lung_report):
 def test_intervals_get_turnbull_and_time_ratios(lung):
     lower = lung["time"] // 60 * 60
     data = lung.assign(lower=lower, upper=(lower + 60).where(lung["event"] == 1))
-    report = sq.analyze("Interval(lower, upper) ~ sex", data, **QUICK)
+    report = sq.analyze("Interval(log(lower), log(upper)) ~ sex", data, **QUICK)
+    in_days = sq.turnbull("Interval(lower, upper) ~ sex", data).percentiles(0.5)
+    assert_frame_equal(report.tables["percentiles"], in_days)
+    methods = report.sections[-1].blocks[0].words
+    assert "two-step" in methods
+    assert "Huang" not in methods
     assert "aft" in report.tables
     assert "Hazard ratios" not in titles(report)
 
@@ -195,11 +211,45 @@ def test_an_offset_stays_in_cox_and_a_group_need_not_be_a_term(lung):
     assert "without adjustment" in report.findings["sex: female vs male"][0]
 
 
-def test_an_effect_outside_the_data_gets_a_caution_and_no_sentence(lung):
-    report = sq.analyze("Surv(time, event) ~ sex * age", lung, replicates=0, taus=0.5)
-    assert "where age is 0 lies outside the data" in report.findings["Cautions"][0]
-    assert "sex: male vs female where age is 0" not in report.findings
-    assert "age where sex is female" in report.findings
+@pytest.mark.parametrize(
+    ("terms", "caution", "worded"),
+    [
+        (
+            "sex * age",
+            "sex where age is 0 lies outside",
+            ["age where sex is female", "sex[male]:age"],
+        ),
+        ("sex + sex:age", "sex where age is 0 lies outside", []),
+        ("sex + age + I((sex == 'male') * age)", "has sex in several forms", []),
+    ],
+)
+def test_a_misleading_coefficient_gets_a_caution_and_no_sentence(lung, terms, caution, worded):
+    found = sq.analyze(f"Surv(time, event) ~ {terms}", lung, replicates=0, taus=0.5).findings
+    assert caution in found["Cautions"][0]
+    assert list(found) == ["Overview", *worded, "sex: female vs male", "Cautions"]
+    median, _ = found["sex: female vs male"]
+    assert "156 time units longer than the male group, without adjustment" in median
+
+
+def test_an_interaction_and_the_curves_face_the_same_way(lung):
+    found = sq.analyze(
+        "Surv(time, event) ~ sex * scale(age)", lung, replicates=0, taus=0.5
+    ).findings
+    assert {"sex: male vs female where scale(age) is 0", "sex: male vs female"} <= set(found)
+
+
+def test_three_events_support_no_percentile_regression(lung):
+    data = lung.assign(event=lung["event"] * (lung.index < 4))
+    report = sq.analyze("Surv(time, event) ~ sex + age", data)
+    assert "percentile regression. It needs 3 events" in report.omissions[0]
+    assert "fewer than 5 events" in report.findings["Cautions"][0]
+
+
+def test_a_group_with_no_events_keeps_cox_beside_a_spline(lung):
+    data = lung.assign(event=lung["event"] * (lung["sex"] == "male"))
+    report = sq.analyze("Surv(time, event) ~ sex + rcs(age, knots=3)", data, **QUICK)
+    assert report.tables["cox"]["estimate"][0] == np.inf
+    assert report.findings["sex: male vs female"][-1].endswith("as when a group has no events.")
 
 
 def test_a_large_cohort_is_bootstrapped_once(monkeypatch):
@@ -216,6 +266,7 @@ def test_a_changing_hazard_ratio_is_pointed_out():
     (caution,) = (one for one in report.findings["Cautions"] if "change over time" in one)
     average = report.tables["weighted_cox"]["hazard_ratio"][0]
     assert f"prefer the average hazard ratio, {average:.3f}" in caution
+    assert "percentiles" not in caution  # which a report may lack
 
 
 @pytest.mark.parametrize(

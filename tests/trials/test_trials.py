@@ -128,6 +128,8 @@ def test_a_subgroup_without_events_says_so_and_the_others_go_on():
     assert "no events in 'drug'" in fit.table()["note"][3]
     assert fit.interaction_tests()["df"][0] == 1
     assert repr(fit).startswith("Hazard ratio, drug vs control, by subgroup")
+    ratios = ["hazard_ratio", "hazard_ratio_lower", "hazard_ratio_upper"]
+    assert fit.summary_table()[ratios].equals(fit.table()[ratios])
     assert "not estimable" in [text.get_text() for text in fit.plot().axes[0].texts]
 
 
@@ -154,6 +156,11 @@ def test_bad_trials_are_refused(formula, received, message):
     data["shouted"] = data["taken"].mask(data.index == 4, "DRUG")
     with pytest.raises(sq.InputError, match=message):
         sq.trial_effects(formula, data, received=received)
+
+
+def test_a_bad_seed_is_an_error_and_not_a_note(lung):
+    with pytest.raises(sq.InputError, match="seed"):
+        sq.subgroups("Surv(time, event) ~ sex", lung, "cut(age, [60])", tau=0.5, seed=-1)
 
 
 def test_a_subgroup_must_be_fixed_at_the_start():

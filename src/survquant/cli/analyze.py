@@ -63,6 +63,7 @@ def analyze(
     screen: Annotated[ScreenMethod, option("The method of the screen.", panel=_MARKERS)] = "cox",
     annotation: Annotated[str | None, option("Their genes or positions.", "FILE", _MARKERS)] = None,
     markers: Annotated[int, option("How many enter the joint model.", "N", _MARKERS)] = 5,
+    splits: Annotated[int, option("Random halvings that test it.", "N", _MARKERS)] = 50,
 ) -> None:
     """Write a report, with its tables beside it as CSV."""
     from survquant.report.result import suffix_of
@@ -90,6 +91,7 @@ def analyze(
             screen=screen,
             annotation=annotation,
             markers=markers,
+            splits=splits,
             row_level=row_level,
             **given(replicates=replicates, seed=seed),
             **subjects.given(),

@@ -46,7 +46,7 @@ class Output:
 
         if self.plot is not None:
             if not hasattr(result, "plot"):
-                raise InputError(f"{result.title} has no plot. Leave --plot out.")
+                raise InputError("This table has no plot. Leave --plot out.")
             export(result.plot(), self.plot)
         if self.out is not None:
             export(result if table is None else table, self.out)

@@ -31,7 +31,7 @@ from survquant.report.sections import (
 from survquant.report.source import load
 from survquant.report.study import Request
 from survquant.screening.catalogue import METHODS
-from survquant.screening.joint import MOST_MARKERS
+from survquant.screening.joint import MOST_MARKERS, MOST_SPLITS
 
 MOST_TAUS = 99
 _SECTIONS = (
@@ -65,6 +65,7 @@ def analyze(
     screen: str = "cox",
     annotation: Frame | None = None,
     markers: int = 5,
+    splits: int = 50,
     row_level: bool = False,
     frequency_weights: str | None = None,
     sampling_weights: str | None = None,
@@ -93,6 +94,7 @@ def analyze(
         screen: The method of that screen.
         annotation: The markers' genes or positions, as `screen` takes them.
         markers: How many of the best markers enter the joint model, or 0 for no such model.
+        splits: How many random halvings give that model's p-values. Fewer are quicker.
         row_level: Also list the dropped rows and unmatched samples, with their IDs.
         frequency_weights: A column that says how many subjects each row stands for.
         sampling_weights: A column of inverse-probability weights.
@@ -129,6 +131,7 @@ def analyze(
         screen=screen,
         annotation=annotation,
         markers=read_count("markers", markers, 0, MOST_MARKERS),
+        splits=read_count("splits", splits, 1, MOST_SPLITS),
         row_level=row_level,
         replicates=read_replicates(replicates),
         seed=read_seed(seed),

@@ -4,12 +4,13 @@ import ast
 import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
-from survquant.arrays import Floats
+from survquant.data.columns import Factor
 from survquant.data.design import Design, Term, short_label
+from survquant.data.expressions import Scope
 from survquant.data.formula import Expression, label_of
 
 _NEEDS_ITS_VARIABLE = re.compile(r"[^A-Za-z].*|.{0,2}|yes|true|false|none|other|both|neither", re.I)
@@ -32,7 +33,7 @@ class Comparison:
         subject: Those whom it describes, or the step in a numeric covariate.
         reference: Those with whom they are compared.
         condition: Where it applies, if its variable is also in an interaction.
-        is_extrapolated: Whether that condition lies outside the data, as an age of zero does.
+        caveat: Why a sentence about it would mislead, if it would.
         turned: The same the other way round, for two named groups of which neither is a control.
     """
 
@@ -43,45 +44,46 @@ class Comparison:
     subject: str = ""
     reference: str = ""
     condition: str = ""
-    is_extrapolated: bool = False
+    caveat: str = ""
     turned: "Comparison | None" = None
 
 
-def comparisons(design: Design, x: Floats) -> list[Comparison]:
+def comparisons(design: Design, scope: Scope) -> list[Comparison]:
     """The coefficients that mean something on their own, which those of a spline do not."""
     found = []
     for term in design.terms:
         if is_spline(term):
             continue
         if len(term.variables) == 1:
-            found += _main_effects(term, design, x)
+            found += _main_effects(term, design, scope)
         elif _is_contrast(term, design):
             names = (design.names[at] for at in term.columns)
             found += [Comparison(name, term.name, "interaction", name, name) for name in names]
     return found
 
 
-def _main_effects(term: Term, design: Design, x: Floats) -> list[Comparison]:
+def _main_effects(term: Term, design: Design, scope: Scope) -> list[Comparison]:
     (variable,), names = term.variables, [design.names[at] for at in term.columns]
     partners = _partners(variable, design)
     if any(part.function == "rcs" for part in partners):
         return []
     if levels := design.levels.get(variable.label):
         found = [between(variable, levels, levels[piece]) for piece in term.pieces[0]]
-    elif np.isin(x[:, term.columns[0]], (0, 1)).all():
+    elif np.isin(np.asarray(scope.values(variable)), (0, 1)).all():
         found = [between(variable, (0, 1), 1)]
-    elif _has_powers(variable, design):
-        return []
     else:
         found = [Comparison("", term.name, "slope", *_step(variable))]
     values = [f"{short_label(v)} is {design.levels.get(v.label, [0])[0]}" for v in partners]
     condition = f" where {' and '.join(values)}" if values else ""
-    alone = [other for other in design.terms if other.variables in [(v,) for v in partners]]
-    beyond = any(x[:, t.columns[0]].min() > 0 or x[:, t.columns[0]].max() < 0 for t in alone)
-    shared: dict[str, Any] = {"condition": condition, "is_extrapolated": bool(beyond)}
-    shared |= {"turned": None} if partners else {}
+    caveat = _entanglement(variable, design)
+    if any(_excludes_zero(partner, scope) for partner in partners):
+        caveat = (
+            f"The effect of {short_label(variable)}{condition} lies outside the data. Centre the "
+            "variable, as in I(age - 60), for an effect that can be read."
+        )
+    found = [replace(one, turned=None) for one in found] if partners else found
     return [
-        replace(one, column=name, label=one.label + condition, **shared)
+        replace(one, column=name, label=one.label + condition, condition=condition, caveat=caveat)
         for one, name in zip(found, names, strict=True)
     ]
 
@@ -116,10 +118,21 @@ def _step(variable: Expression) -> tuple[str, str]:
     return variable.label, f"each additional unit of {label_of(inside)}"
 
 
-def _has_powers(variable: Expression, design: Design) -> bool:
-    """Whether its column also enters in another form, so that it cannot change alone."""
+def _entanglement(variable: Expression, design: Design) -> str:
+    """A caveat if its column also enters in another form, so that it cannot change alone."""
     others = (other for other in design.formula.variables if other != variable)
-    return any(other.columns == variable.columns for other in others)
+    shared = {name for other in others for name in other.columns} & set(variable.columns)
+    if not shared:
+        return ""
+    return (
+        f"The formula has {min(shared)} in several forms, whose coefficients cannot be read one "
+        "by one. Write a product with * and a curve with rcs()."
+    )
+
+
+def _excludes_zero(variable: Expression, scope: Scope) -> bool:
+    values = scope.values(variable)
+    return not isinstance(values, Factor) and not values.min() <= 0 <= values.max()
 
 
 def _is_contrast(term: Term, design: Design) -> bool:

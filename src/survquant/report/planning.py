@@ -13,9 +13,7 @@ from survquant.errors import InputError, listing
 from survquant.report.script import LIBRARY, Script, Step
 from survquant.report.source import Loaded, unit_in
 from survquant.report.study import TIME_COLUMNS, Request, Study, unlogged
-from survquant.trials.formulas import (
-    read_variable,
-)
+from survquant.trials.formulas import read_variable
 from survquant.trials.participants import Participants
 
 MOST_GROUPS = 12

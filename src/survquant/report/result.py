@@ -17,7 +17,7 @@ from survquant.report.export import FIGURE_FILES, TABLE_SUFFIXES, figure_bytes, 
 from survquant.report.page import render
 from survquant.report.saving import PAGE, save
 
-_LAST_FINDINGS = ("Markers", "Cautions")
+_LAST_FINDINGS = {"Markers": 1, "Cautions": 2}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -43,7 +43,7 @@ class Report:
     @classmethod
     def of(cls, draft: Draft) -> Self:
         study = draft.study
-        headings = sorted(draft.findings, key=lambda name: (None, *_LAST_FINDINGS).count(name))
+        headings = sorted(draft.findings, key=lambda name: _LAST_FINDINGS.get(name, 0))
         is_adjusted = len(study.formula.terms) + len(study.formula.strata) > 1
         glosses = [
             *draft.glosses,

@@ -83,10 +83,11 @@ def mean_sentence(comparison: Comparison, row: Row, wording: Wording) -> str:
 
 def ratio_sentence(comparison: Comparison, row: Row, measure: str, as_much: str = "as high") -> str:
     """A row of log ratios, such as those of `the hazard of death`."""
-    if not math.isfinite(row["estimate"]) or "infinite" in str(row.get("note", "")):
-        cause = ", as when a group has no events" * math.isinf(row["estimate"])
-        reason = f": {row['note']}" if row.get("note") else cause
-        return f"No finite ratio can be estimated for {measure}{reason}."
+    if math.isinf(row["estimate"]) or "infinite" in str(row.get("note", "")):
+        return f"No finite ratio can be estimated for {measure}, as when a group has no events."
+    if math.isnan(row["estimate"]):
+        reason = f": {row['note']}" if row.get("note") else ""
+        return f"No ratio can be estimated for {measure}{reason}."
     size, span = _ratio(row, math.e)
     if comparison.kind == "groups":
         groups = f"in {comparison.subject} as in {comparison.reference}{comparison.condition}"
@@ -104,7 +105,7 @@ def proportionality_sentence(term: str, p_value: float, average: Row | None) -> 
         size, span = _ratio(average, math.e)
         summary = f"the average hazard ratio, {size} ({span})"
     if p_value < SIGNIFICANCE:
-        advice = f": prefer {summary}, and the percentiles" if summary else ""
+        advice = f": prefer {summary}" if summary else ""
         return (
             f"The hazard ratio for {term} appears to change over time ({p_clause(p_value)}), so "
             f"Cox's single figure depends on how long subjects were followed{advice}."

@@ -87,10 +87,8 @@ def means_death(name: str) -> bool:
 def _read(source: Source) -> Loaded:
     path = Path(source.name).expanduser()
     if not path.is_file() and source.name in datasets.names():
-        step, about = (
-            LIBRARY.get("datasets").call("load", source.name),
-            datasets.describe(source.name),
-        )
+        step = LIBRARY.get("datasets").call("load", source.name)
+        about = datasets.describe(source.name)
         unit = unit_in(about.partition(",")[0]) or unit_in(about)
         deaths = " to death" in about.partition(",")[0]
         return Loaded(step, f"the {source.name} data", datasets.path(source.name), unit, deaths)
@@ -98,6 +96,11 @@ def _read(source: Source) -> Loaded:
         raise InputError(
             f"There is no file or data set {source.name!r}. The data sets are "
             f"{', '.join(datasets.names())}."
+        )
+    if path.is_dir():
+        raise InputError(
+            f"{source.name!r} is a folder. Name the table of patients in it, which in a cBioPortal "
+            "study is data_clinical_patient.txt."
         )
     step = LIBRARY.call("read_table", source.name, sheet=source.sheet, decimal=source.decimal)
     added = next((note for note in step.value.attrs.get("notes", []) if "Added time" in note), "")

@@ -51,6 +51,7 @@ class Request:
     screen: str
     annotation: Frame | None
     markers: int
+    splits: int
     row_level: bool
     replicates: int
     seed: int
@@ -98,12 +99,12 @@ class Study:
 
     @cached_property
     def comparisons(self) -> list[Comparison]:
-        return comparisons(self.design, self.participants.cohort.x)
+        return comparisons(self.design, self.participants.scope())
 
     @property
     def headlines(self) -> list[Comparison]:
         """The comparisons that the summary puts into words, with the main ones first."""
-        meaningful = (one for one in self.comparisons if not one.is_extrapolated)
+        meaningful = (one for one in self.comparisons if not one.caveat)
         return sorted(meaningful, key=lambda one: not self.is_main(one))[:MOST_COMPARISONS]
 
     def is_main(self, comparison: Comparison) -> bool:
@@ -137,6 +138,17 @@ class Study:
     @property
     def group_levels(self) -> tuple[Hashable, ...]:
         return () if self.groups is None else self.groups.levels
+
+    @property
+    def unadjusted(self) -> str:
+        """The clause for a sentence from the curves, which ignore the formula's other terms."""
+        others = set(self.formula.variables) - {self.group}
+        return ", without adjustment" * bool(others or self.formula.strata)
+
+    @property
+    def events_per_coefficient(self) -> float:
+        """Counting the intercept of the percentile regression."""
+        return self.participants.sample.events / (len(self.design.names) + 1)
 
     @property
     def groups_change(self) -> bool:
@@ -191,9 +203,12 @@ class Study:
     def left_side(self, events: str = "any", *, logged: bool = False) -> str:
         """The outcome. With competing causes, `events` is "any", "cause" or "each"."""
         assert self.formula.outcome is not None
-        if not self.is_follow_up:
-            return spell(self.formula.outcome)
         times = [spell(time if logged else unlogged(time)) for time in self.outcome.times]
+        if not self.is_follow_up:
+            written = spell(self.formula.outcome)
+            for time, wanted in zip(self.outcome.times, times, strict=True):
+                written = written.replace(spell(time), wanted, 1)
+            return written
         assert self.outcome.event is not None
         event = spell(self.outcome.event)
         if self.cause is not None and events != "each":

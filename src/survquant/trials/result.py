@@ -36,7 +36,7 @@ class ArmEffects(Result):
         rows = self._effects
         columns = wald_columns(rows["estimate"], rows["std_error"], level)
         if self.base:
-            name = "hazard_ratio" if self.tau is None else "ratio"
+            name = "hazard_ratio" if self.tau is None else "time_ratio"
             ends = {name: "estimate", f"{name}_lower": "lower", f"{name}_upper": "upper"}
             with np.errstate(over="ignore"):
                 columns |= {new: self.base ** columns[old] for new, old in ends.items()}
@@ -49,7 +49,6 @@ class ArmEffects(Result):
         table = self.table()
         labels = table.loc[:, :"group"].drop(columns="group" if len(self._arms) == 1 else [])
         effect = table.filter(regex="ratio" if self.base else "^(estimate|lower|upper)$")
-        effect.columns = [effect.columns[0], "lower", "upper"]
         counts = pd.DataFrame({"events/subjects": map(_counts, table.to_dict("records"))})
         return pd.concat([labels, counts, effect, table.filter(regex="p_value|note")], axis=1)
 

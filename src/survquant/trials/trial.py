@@ -14,6 +14,7 @@ from survquant.data.columns import Factor, Frame
 from survquant.data.formula import Expression, quote
 from survquant.errors import InputError
 from survquant.hazards.cox import cox
+from survquant.inference.resampling import read_seed
 from survquant.trials.formulas import join, special_terms, spell, spell_term, strata_as_factors
 from survquant.trials.participants import Participants, participants
 
@@ -53,7 +54,7 @@ class Trial:
                 "interaction, and use subgroups for it."
             )
         arms = fixed_groups(people, treatment)
-        return cls(people, treatment, arms, tau, seed, options)
+        return cls(people, treatment, arms, tau, read_seed(seed), options)
 
     @property
     def measure(self) -> str:

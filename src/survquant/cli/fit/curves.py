@@ -31,20 +31,19 @@ def kaplan_meier(
     taus: Taus = None,
     horizon: Horizon = None,
     differences: Annotated[
-        bool, option("Compare percentiles, or means, with the first group.", name="--differences")
+        bool, option("Compare each group with the first.", name="--differences")
     ] = False,
 ) -> None:
     """Survival curves, their percentiles (--taus) or restricted means (--horizon)."""
     _one_of(times=times, taus=taus, horizon=horizon)
-    _one_of(times=times, differences=differences or None)
     fit = sq.kaplan_meier(formula, output.read(reading), **subjects.given())
     table, shares = None, given(taus=numbers("--taus", taus))
     if horizon is not None:
         table = (fit.restricted_mean_differences if differences else fit.restricted_mean)(horizon)
+    elif at := numbers("--times", times):
+        table = (fit.differences if differences else fit.at)(at)
     elif shares or differences:
         table = (fit.percentile_differences if differences else fit.percentiles)(**shares)
-    elif at := numbers("--times", times):
-        table = fit.at(at)
     output.show(fit, table)
 
 

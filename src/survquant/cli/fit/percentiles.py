@@ -16,6 +16,7 @@ from survquant.cli.options import (
     option,
 )
 from survquant.cli.output import Output
+from survquant.errors import InputError
 
 _METHOD = "Options of one method"
 Simultaneous = Annotated[bool, option("Bands that cover all taus at once.", name="--simultaneous")]
@@ -53,6 +54,8 @@ def quantile(
     ] = None,
 ) -> None:
     """Censored quantile regression, and its diagnostics."""
+    if simultaneous and table != "coefficients":
+        raise InputError("--simultaneous applies only to the table of coefficients.")
     data, steps = output.read(reading), numbers("--grid", grid)
     options = given(
         taus=numbers("--taus", taus),

@@ -59,7 +59,8 @@ def _curve_percentiles(draft: Draft) -> None:
     shown = cells.show(step.value.drop(columns="note").assign(note=""), columns)
     caption = "Unadjusted differences in percentiles."
     table = draft.table("percentile_differences", step, caption, shown, notes)
-    if "quantiles" not in draft.models or study.group not in study.formula.variables:
+    is_worded = any(one.term == study.group.label for one in study.headlines)
+    if not (is_worded and "quantiles" in draft.models):
         for _, rows in table.groupby("group", sort=False, observed=True):
             _unadjusted_findings(draft, rows.to_dict("records"))
 
@@ -98,9 +99,11 @@ def _unadjusted_findings(draft: Draft, rows: list[Row]) -> None:
 def _unadjusted(draft: Draft, rows: list[Row]) -> tuple[Comparison, list[Row]]:
     """The wording of a comparison of two curves."""
     study = draft.study
-    worded, rows = draft.facing(_comparison(study, rows[0]), rows)
-    is_alone = study.formula.variables == (study.group,) and not study.formula.strata
-    return worded if is_alone else replace(worded, condition=", without adjustment"), rows
+    comparison = _comparison(study, rows[0])
+    if any(one.condition for one in study.headlines if one.term == comparison.term):
+        comparison = replace(comparison, turned=None)  # as its effect in the interaction faces
+    worded, rows = draft.facing(comparison, rows)
+    return replace(worded, condition=study.unadjusted), rows
 
 
 def _restricted_means(draft: Draft) -> None:

@@ -157,7 +157,7 @@ def _incidence_sentence(draft: Draft, row: cells.Row) -> str:
     who = f" for {study.group_label} = {row['group']}" * (study.group is not None)
     span = "" if math.isnan(row["lower"]) else f" (95% CI {lower}% to {upper}%)"
     when = _when(study, row["time"])
-    return f"By {when}, it was {share}%{who}{span}."
+    return f"By {when}, it was {share}%{who}{study.unadjusted}{span}."
 
 
 def _turnbull(draft: Draft) -> None:

@@ -57,6 +57,7 @@ def _cox(draft: Draft) -> None:
         with draft.attempt("weighted Cox regression"):
             weighted = draft.model("weighted_cox", study.fit("weighted_cox", study.adjusted()))
             tables["Weighted Cox"] = draft.keep("weighted_cox", weighted.call("table"))
+            notes += [f"Average ratio, {note}" for note in _row_notes(weighted)]
             notes += ["Weighted Cox regression did not converge." * (not weighted.value.converged)]
             draft.methods.append(
                 "Average hazard ratios come from weighted Cox regression, with a robust variance."
@@ -86,12 +87,17 @@ def _notes(fit: Step) -> list[str]:
             f"The ratio for {', '.join(fit.value.infinite)} is zero or infinite, as when a group "
             "has no events."
         )
-    return [*notes, "The fit did not converge." * (not fit.value.converged)]
+    return [*notes, *_row_notes(fit), "The fit did not converge." * (not fit.value.converged)]
+
+
+def _row_notes(fit: Step) -> list[str]:
+    rows = fit.value.table()[["term", "note"]].to_numpy()
+    return [f"{term}: {note}." for term, note in rows if note]
 
 
 def _ratios(draft: Draft, fit: Step, heading: str) -> pd.DataFrame:
     """A row for each ratio. A spline's coefficients mean nothing one by one, so it has one test."""
-    study, table = draft.study, fit.value.table()
+    study, table = draft.study, fit.value.table().drop(columns="note")
     shown = cells.show(table, term_column(study) | {heading: cells.ratio, "p": cells.p_cell})
     for at, term in enumerate(study.design.terms):
         if is_spline(term):
@@ -153,11 +159,11 @@ def _proportionality(draft: Draft, cox: Step, weighted: pd.DataFrame | None) -> 
         changes = p_value < sentences.SIGNIFICANCE
         if math.isnan(p_value) or not (changes or term.name in main):
             continue
-        average = None
-        if weighted is not None and len(term.columns) == 1:
-            average = weighted.iloc[term.columns[0]].to_dict()
-        own = [one.label for one in study.comparisons if one.term == term.name]
-        name = f"“{own[0]}”" if len(own) == 1 and own[0] != names[term.name] else names[term.name]
+        own = [one for one in study.comparisons if one.term == term.name]
+        name, average = names[term.name], None
+        if len(own) == 1 and not own[0].caveat:
+            name = name if own[0].label == name else f"“{own[0].label}”"
+            average = None if weighted is None else weighted.iloc[term.columns[0]].to_dict()
         sentence = sentences.proportionality_sentence(name, p_value, average)
         draft.say(sentence)
         if changes:

@@ -68,7 +68,9 @@ def _screen(draft: Draft) -> Step:
     formula = study.with_intercept()[0] if in_time else study.adjusted()
     if request.screen == "quantile-adaptive" and study.formula.terms:
         formula = f"{study.left_side(logged=True)} ~ 1"
-        draft.say("This method is marginal: it does not adjust for the formula's terms.")
+        marginal = "This method is marginal: it does not adjust for the formula's terms."
+        draft.say(marginal)
+        draft.find("Markers", [marginal])
     options: dict[str, object] = {"taus": request.taus} if in_time else {"per": "sd"}
     options |= request.subjects
     if study.cause is not None:
@@ -120,7 +122,8 @@ def _findings(draft: Draft, screen: Step, top: list[Row]) -> None:
 
 def _joint_model(draft: Draft, screen: Step) -> None:
     request = draft.study.request
-    joint = draft.model("joint", screen.call("joint_model", request.markers, seed=request.seed))
+    options = {"splits": request.splits, "seed": request.seed}
+    joint = draft.model("joint", screen.call("joint_model", request.markers, **options))
     step = joint.call("table")
     in_time = "tau" in step.value
 

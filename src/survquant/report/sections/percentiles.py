@@ -20,20 +20,28 @@ from survquant.report.study import MOST_COMPARISONS, Study
 
 _FEW_TAUS = 3
 _LARGE = 10_000
+# Events for each coefficient. With fewer the fit runs through its events, and so does each
+# replicate, which makes the intervals far too narrow.
+_LEAST_EVENTS = 3
+_FEW_EVENTS = 5
 _QUARTILES = [0.25, 0.5, 0.75]
 
 
 def write(draft: Draft) -> None:
     study = draft.study
     draft.section("Percentiles" if study.cause is None else "Percentiles of event-free time")
-    for one in study.comparisons:
-        if one.is_extrapolated:
-            advice = "Centre the variable, as in I(age - 60), for an effect that can be read."
-            draft.find("Cautions", [f"The effect of {one.label} lies outside the data. {advice}"])
-            break
-    if study.formula.terms:
-        with draft.attempt("percentile regression"):
-            _regression(draft)
+    draft.find("Cautions", dict.fromkeys(one.caveat for one in study.comparisons if one.caveat))
+    if not study.formula.terms:
+        return
+    if study.events_per_coefficient < _FEW_EVENTS:
+        few = f"There are fewer than {_FEW_EVENTS} events for each coefficient"
+        draft.find("Cautions", [f"{few}, so estimates are unstable and intervals are rough."])
+    if study.events_per_coefficient < _LEAST_EVENTS:
+        reason = f"It needs {_LEAST_EVENTS} events for each coefficient, counting the intercept."
+        draft.omit("percentile regression", reason)
+        return
+    with draft.attempt("percentile regression"):
+        _regression(draft)
 
 
 def central_tau(draft: Draft) -> float:
@@ -88,10 +96,9 @@ def _regression(draft: Draft) -> None:
         if variable.function == "rcs":
             with draft.attempt(f"the dose-response curve of {variable.columns[0]}"):
                 _dose_response(draft, fit, variable.columns[0])
-    draft.methods.append(
-        "Percentiles were modelled by censored quantile regression (Huang, 2010), with intervals "
-        f"from {request.replicates:,} multiplier-bootstrap replicates."
-    )
+    title = fit.value.title.replace("exact process", "exact process; Huang, 2010")
+    draft.methods.append(f"Percentiles were modelled by {title[0].lower()}{title[1:]}.")
+    draft.methods += [note for note in fit.value.notes() if note.startswith("Intervals")]
 
 
 def _coefficient_plot(draft: Draft, fit: Step) -> None:

@@ -123,7 +123,7 @@ def _subgroups(draft: Draft) -> None:
         "Tests that the hazard ratio is the same at each level.",
         cells.test("Subgroup", "subgroup"),
         [
-            *(f"{name} {level}: {note}." for name, level, note in faults.to_numpy()),
+            *(f"{name} {level}".rstrip() + f": {note}." for name, level, note in faults.to_numpy()),
             *found.value.notes(),
         ],
     )
