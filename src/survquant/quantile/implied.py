@@ -30,8 +30,9 @@ def implied_effects(model: QuantileModel, name: str, taus: Floats) -> tuple[str,
         hazards = cox(formula, model.data, **options)
         table, label = hazards.table(), "Implied by Cox"
         names, coefficients = tuple(table["term"]), table["estimate"].to_numpy()
-        baseline = hazards.baseline_hazard()
-        slopes = _quantile_slopes(baseline["time"].to_numpy(), 1 - baseline["survival"], taus)
+        # The times on the formula's scale, which those of the baseline need not be.
+        times = np.unique(outcome.time[outcome.event])
+        slopes = _quantile_slopes(times, 1 - hazards.baseline_hazard()["survival"], taus)
         factor = (1 - taus) * np.log1p(-taus) * slopes
     effects = np.outer(factor, np.where(np.isfinite(coefficients), coefficients, np.nan))
     return label, pd.DataFrame(effects, index=taus, columns=list(names))

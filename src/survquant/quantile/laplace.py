@@ -1,7 +1,6 @@
 """Laplace regression: the maximum of a censored asymmetric Laplace likelihood at each tau."""
 
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -83,10 +82,9 @@ class Laplace:
 
     def solve(self, taus: Floats, resampling: Resampling) -> Solution:
         problem, likelihood, first = self.exact.problem, self.likelihood, len(self.spread)
-        # The exact process, which says what is identified, is the longest task.
-        tasks: list[partial] = [partial(follow, problem, self.exact.weights[None], taus)]
-        tasks += [partial(likelihood.maximum, tau) for tau in taus.tolist()]
-        trace, *peaks = parallel_map(lambda task: task(), tasks)
+        # One after the other, since each has a workspace as large as the design.
+        trace = follow(problem, self.exact.weights[None], taus)
+        peaks = list(parallel_map(likelihood.maximum, taus.tolist()))
         process = read_trace(problem, trace)
         points, status = np.array([p.point for p in peaks]), np.array([p.status for p in peaks])
         values = problem.restore(points[:, first:])
