@@ -96,3 +96,29 @@ def test_an_interaction_says_when_a_cell_is_beyond_follow_up(short):
     fit = sq.quantile_regression("Surv(time, event) ~ x * g", short, taus=0.1, replicates=0)
     assert "beyond the follow-up" in str(fit.interaction("x", "g", levels={"x": (0, 2)}))
     assert "beyond the follow-up" not in str(fit.interaction("x", "g", levels={"x": (-2, -1)}))
+
+
+@pytest.mark.parametrize(("events", "has_intervals"), [(5, False), (6, True)])
+def test_intervals_need_three_events_for_each_coefficient(events, has_intervals):
+    data = cohort(100).sort_values("time").assign(event=np.arange(100) < events)
+    fit = sq.quantile_regression("Surv(time, event) ~ x", data, taus=0.02, replicates=20)
+    assert fit.table()["std_error"].notna().any() == has_intervals
+    assert ("3 events for each coefficient" in str(fit)) != has_intervals
+
+
+def test_percentiles_that_mostly_precede_entry_are_withheld_with_a_remedy():
+    data = sq.datasets.load("rotterdam").eval("exit = age + time / 365.25")
+    fit = sq.quantile_regression("Surv(age, exit, event) ~ chemotherapy", data, taus=[0.7, 0.9])
+    assert fit.table()["estimate"].isna().all()
+    assert "count from there" in str(fit)
+    formula = "Surv(age - 24, exit - 24, event) ~ chemotherapy"
+    shifted = sq.quantile_regression(formula, data, taus=[0.7, 0.9], replicates=0)
+    curve = sq.kaplan_meier(formula, data).percentiles([0.7, 0.9])
+    assert_allclose(shifted.coefficients["Intercept"], curve["estimate"][:2], atol=2)
+
+
+@pytest.mark.parametrize("entry", [0, 15])
+def test_a_common_late_entry_is_said_to_be_a_condition(entry):
+    data = cohort(200).assign(entry=entry).query("time > entry")
+    fit = sq.quantile_regression("Surv(entry, time, event) ~ g", data, replicates=0)
+    assert ("event-free until entry" in str(fit)) == (entry > 0)

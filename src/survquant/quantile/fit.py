@@ -206,6 +206,13 @@ class QuantileFit(Result):
     def fit_notes(self) -> list[str]:
         """How the fit and its intervals were made, and where they stop."""
         notes = list(self.solution.notes)
+        outcome = self.model.cohort.outcome
+        origin = -np.inf if outcome.log_base else 0
+        if outcome.entry is not None and origin < outcome.entry.max() < outcome.time.min():
+            notes.append(
+                "Everybody enters before the first exit, so percentiles are among those who are "
+                "event-free until entry."
+            )
         short = self.taus[~self.solution.estimate.identified()]
         if len(short):
             low, high = self.model.reach

@@ -24,6 +24,7 @@ from survquant.quantile.working_model import Point, WorkingModel, fit_working_mo
 
 _MOST_ITERATIONS = 60
 _NUDGE = 1e-5
+_MOST_UNSEEN = 1 / 3
 
 
 def prepare(cohort: Cohort) -> Estimator:
@@ -132,6 +133,8 @@ class TwoStep:
             raise InputError(
                 "The two-step estimator has one way to resample. Leave resampling out."
             )
+        if self._unseen > _MOST_UNSEEN:
+            return self._withhold(len(taus), resampling.replicates)
         planes, drifts = map(np.array, zip(*map(self._solve_at, taus), strict=True))
         draws = np.empty((0, *planes.shape))
         notes = self._notes()
@@ -177,22 +180,33 @@ class TwoStep:
         draws = bootstrap(refit, self.multipliers, resampling.replicates, resampling.seed)
         return draws.reshape(-1, *planes.shape)
 
+    @functools.cached_property
+    def _unseen(self) -> float:
+        """The share of events that the working model puts before anybody has entered."""
+        first = np.full_like(self.times[2], self.times[2].min())
+        return float(np.average(self.working.at(first).below, weights=self.weights))
+
+    def _withhold(self, taus: int, replicates: int) -> Solution:
+        draws = np.full((replicates + 1, taus, len(self.lift)), np.nan)
+        nothing = Coefficients(draws, np.zeros_like(draws), self.whitening)
+        remedy = (
+            "That is too much to assume, so none is given. For percentiles among those who reach "
+            "the earliest entry, count from there, as in Surv(entry - 50, exit - 50, event)."
+        )
+        return Solution(nothing[0], nothing[1:], [*self._notes(), remedy])
+
     def _notes(self) -> list[str]:
         shape = self.working.family + " with a spline in time" * bool(len(self.working.knots))
         notes = [f"What was not observed is filled in by a working model: {shape}."]
-        entry = self.times[2]
-        unseen = np.average(
-            self.working.at(np.full_like(entry, entry.min())).below, weights=self.weights
-        )
-        if unseen > 0.005:
+        if self._unseen > 0.005:
             notes.append(
-                f"That model puts {unseen:.1%} of events before the earliest entry, where the data "
-                "cannot check it. Every percentile depends on that share."
+                f"That model puts {self._unseen:.1%} of events before the earliest entry, where "
+                "the data cannot check it. Every percentile depends on that share."
             )
         return notes
 
     def reach(self) -> tuple[float, float]:
-        return self._reach
+        return (0.0, 0.0) if self._unseen > _MOST_UNSEEN else self._reach
 
     @functools.cached_property
     @single_blas_thread()

@@ -10,9 +10,9 @@ import pandas as pd
 from survquant.arrays import Floats
 from survquant.curves.events import event_table
 from survquant.data.cohort import Cohort
-from survquant.quantile.clusters import allow_for_few_clusters, describe_clusters
 from survquant.quantile.estimator import Estimator, Resampling, Solution
 from survquant.quantile.leverage import Leverage
+from survquant.quantile.small_samples import allow_for_small_sample, describe_small_sample
 from survquant.quantile.support import are_supported
 
 # Close to the end of the reach, too many replicates fall short for an interval.
@@ -64,12 +64,11 @@ class QuantileModel:
         estimate, replicates = solution.estimate, solution.replicates
         if not len(replicates.values):
             return solution
-        draws = allow_for_few_clusters(self.cohort, estimate.values, replicates.values)
+        draws = allow_for_small_sample(self.cohort, estimate.values, replicates.values)
         leverage = Leverage.of(self.cohort, estimate.whitening)
         replicates = replace(replicates, values=draws, leverage=leverage)
-        return replace(
-            solution, replicates=replicates, notes=solution.notes + describe_clusters(self.cohort)
-        )
+        notes = solution.notes + describe_small_sample(self.cohort)
+        return replace(solution, replicates=replicates, notes=notes)
 
     @functools.cached_property
     def reach(self) -> tuple[float, float]:

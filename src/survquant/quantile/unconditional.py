@@ -16,11 +16,11 @@ from survquant.data.design import Design
 from survquant.inference.display import format_p
 from survquant.inference.resampling import Resampled, bootstrap
 from survquant.inference.result import Result
-from survquant.quantile.clusters import allow_for_few_clusters, describe_clusters
 from survquant.quantile.estimator import Resampling, require_events
 from survquant.quantile.exact import describe
 from survquant.quantile.influence import InfluenceRegression
 from survquant.quantile.model import observed_range, plotted_taus, round_taus
+from survquant.quantile.small_samples import allow_for_small_sample, describe_small_sample
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -75,7 +75,7 @@ class UnconditionalResult(Result):
 
     def notes(self) -> list[str]:
         notes = describe(self.resampling)
-        notes += describe_clusters(self.regression.cohort) if self.resampling.replicates else []
+        notes += describe_small_sample(self.regression.cohort) if self.resampling.replicates else []
         if (p_value := self.regression.censoring_test(self.taus).p_value) < _SUSPECT:
             notes.append(
                 f"Censoring depends on the covariates (p-value {format_p(p_value)}), which this "
@@ -156,4 +156,4 @@ def _solve(regression: InfluenceRegression, taus: Floats, resampling: Resampling
         resampling.seed,
     )
     draws[..., :-1][..., regression.leverage.rests_on_few(np.eye(estimate.shape[1] - 1))] = np.nan
-    return Resampled(estimate, allow_for_few_clusters(regression.cohort, estimate, draws))
+    return Resampled(estimate, allow_for_small_sample(regression.cohort, estimate, draws))

@@ -17,12 +17,12 @@ from survquant.inference.display import format_number
 from survquant.inference.resampling import Resampled
 from survquant.inference.result import Result
 from survquant.kernels.blas import single_blas_thread
-from survquant.quantile.clusters import describe_clusters
 from survquant.quantile.fit import QuantileFit
 from survquant.quantile.questions import scenarios
 from survquant.quantile.questions.distribution import distribution_of
 from survquant.quantile.questions.person import survival_columns, survival_notes
 from survquant.quantile.questions.population import Curve, Population, mean_curve
+from survquant.quantile.small_samples import describe_small_sample
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -143,7 +143,7 @@ def adjusted_curves(fit: QuantileFit, by: str | Sequence[str] | Frame | None) ->
         for at in range(len(settings))
         for x in [scenarios.encode_under(fit.design, population.people, settings.iloc[[at]])]
     )
-    remarks = describe_clusters(fit.model.cohort) if fit.model.resampling.replicates else []
+    remarks = describe_small_sample(fit.model.cohort) if fit.model.resampling.replicates else []
     if averaged := [name for name in fit.design.formula.columns if name not in settings]:
         remarks.append(f"Averaged over the cohort's {listing(averaged, quote=False)}.")
     early = max((one.failed[0] for one in curves if one.from_start and len(one.times)), default=0)
