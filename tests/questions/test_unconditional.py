@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose
 import survquant as sq
 from studies.unconditional import cohort, recovery, true_effects
 from survquant.curves.events import event_table
-from survquant.quantile.influence import bandwidths, sparsity
+from survquant.quantile.bandwidth import bandwidths
+from survquant.quantile.influence import sparsity
 
 FORMULA = "Surv(time, event) ~ x + z"
 DATA = cohort(300, "random", 0)

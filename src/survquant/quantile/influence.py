@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
 from survquant.arrays import Bools, Floats
 from survquant.curves.events import EventTable, Timeline, percentile_steps, ratio, timeline
@@ -12,6 +11,7 @@ from survquant.inference.resampling import Multipliers
 from survquant.inference.wald import ChiSquare, wald_test
 from survquant.kernels.exact_process import TAU_TOLERANCE
 from survquant.kernels.tall import cross_products
+from survquant.quantile.bandwidth import bandwidths
 from survquant.quantile.estimator import mirror
 from survquant.quantile.leverage import Leverage
 from survquant.quantile.problem import Problem
@@ -98,13 +98,6 @@ class InfluenceRegression:
             products = cross_products(x, 0, weights, responses)
             slopes.append(np.linalg.solve(products[: len(x)], products[len(x) :].T).T)
         return np.concatenate(slopes)
-
-
-def bandwidths(taus: Floats, size: float) -> Floats:
-    """Hall and Sheather's half-width, in tau, for a difference of percentiles."""
-    z = special.ndtri(taus)
-    density = np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)
-    return np.cbrt(1.5 * special.ndtri(0.975) ** 2 * density**2 / (2 * z**2 + 1) / size)
 
 
 def sparsity(table: EventTable, survival: Floats, taus: Floats, widths: Floats) -> Floats:

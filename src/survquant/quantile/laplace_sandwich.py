@@ -1,11 +1,11 @@
 """Sandwich errors for Laplace regression, as Gaussian draws that are joint across taus."""
 
 import numpy as np
-from scipy import special
 
 from survquant.arrays import Floats, Ints
 from survquant.inference.resampling import Multipliers
 from survquant.kernels.tall import cross_products
+from survquant.quantile.bandwidth import bandwidths
 from survquant.quantile.laplace_likelihood import Likelihood
 from survquant.quantile.refine import distinct_row_of
 
@@ -75,7 +75,7 @@ def _derivatives(
     slope = np.where(event, tau - (z < -1e-9), hazard * failed)
     curvature = np.where(event | (z >= 0), 0, slope * hazard)
     density = np.zeros(len(z))
-    share = _hall_sheather(tau, subjects) * weights.sum()
+    share = min(float(bandwidths(np.array(tau), subjects)), tau, 1 - tau) * weights.sum()
     density[event] = _kernel(np.abs(z[event]), weights[event], 2 * share, len(rows.x))
 
     scores = np.vstack([spread * (slope * z - event), rows.x * (slope * precision)])
@@ -84,13 +84,6 @@ def _derivatives(
     lower = cross_products(rows.x, 0, bend, spread * (mixed * precision))
     plane, cross = lower[: len(rows.x)], lower[len(rows.x) :]
     return scores, np.block([[(spread * (mixed * z)) @ spread.T, cross], [cross.T, plane]])
-
-
-def _hall_sheather(tau: float, subjects: float) -> float:
-    """Half the width, in tau, of the window for a density at a percentile."""
-    z = special.ndtri(tau)
-    shape = 1.5 * np.exp(-z * z) / (2 * np.pi) / (2 * z * z + 1)
-    return float(min((1.96**2 * shape / subjects) ** (1 / 3), tau, 1 - tau))
 
 
 def _kernel(distances: Floats, weights: Floats, window: float, width: int) -> Floats:
