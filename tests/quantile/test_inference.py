@@ -100,6 +100,22 @@ def test_a_band_is_wider_than_its_intervals(fit):
     assert (band.upper - band.lower).sum() > 1.05 * (pointwise.upper - pointwise.lower).sum()
 
 
+def test_coarse_times_do_not_make_a_null_effect_significant():
+    """Half of the subjects fail by the second visit, so the median sits on a jump."""
+    p_values = []
+    for seed in range(150):
+        random = np.random.default_rng(seed)
+        data = pd.DataFrame({"visit": random.integers(1, 5, 300), "x": np.arange(300) % 2})
+        row = (
+            sq.quantile_regression("Surv(visit) ~ x", data, taus=0.5, replicates=200)
+            .table()
+            .iloc[1]
+        )
+        assert (row.p_value < 0.05) == (row.lower > 0 or row.upper < 0)
+        p_values.append(row.p_value)
+    assert np.mean(np.array(p_values) < 0.05) < 0.05
+
+
 def test_every_missing_interval_has_its_reason(lung):
     late = sq.quantile_regression("Surv(time, event) ~ sex", lung, taus=[0.91, 0.95])
     assert late.table().lower.isna().all()

@@ -18,7 +18,7 @@ from survquant.data.design import short_label
 from survquant.errors import InputError, listing
 from survquant.inference.display import format_number
 from survquant.inference.result import Result
-from survquant.inference.wald import critical_value, wald_columns
+from survquant.inference.wald import log_log_limits, wald_columns
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -72,11 +72,7 @@ class Curves(Result):
         """Every curve, in the order of the tables."""
 
     def _limits(self, estimate: Floats, std_error: Floats, level: float) -> tuple[Floats, Floats]:
-        """An interval for a probability, symmetric on the scale of log(−log p)."""
-        with np.errstate(all="ignore"):
-            logarithm = np.log(estimate)
-            stretch = np.exp(-critical_value(level) * std_error / (estimate * logarithm))
-            return np.exp(logarithm * stretch), np.exp(logarithm / stretch)
+        return log_log_limits(estimate, std_error, level)
 
     def _is_complete(self, group: Group) -> bool:
         """Whether the group's curve is known beyond its last time, because nobody survives."""

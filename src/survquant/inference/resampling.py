@@ -151,4 +151,17 @@ class Resampled:
             columns["lower"] = np.ravel(self.estimate - reach * std_error)
             columns["upper"] = np.ravel(self.estimate + reach * std_error)
             columns["p_value"] = np.maximum(columns["p_value"], beyond)
+        if len(self.draws):
+            _allow_for_ties(columns, np.mean(self.draws == 0, axis=0).ravel(), level)
         return {**columns, "note": self.notes(undetermined).ravel()}
+
+
+def _allow_for_ties(columns: dict[str, Floats], share_zero: Floats, level: float) -> None:
+    """With coarse times, replicates jump between a few values, and are far from normal.
+
+    An effect that many of them put at exactly zero cannot be significant.
+    """
+    columns["p_value"] = np.maximum(columns["p_value"], np.minimum(2 * share_zero, 1))
+    tied = 2 * share_zero > 1 - level
+    columns["lower"] = np.where(tied, np.minimum(columns["lower"], 0), columns["lower"])
+    columns["upper"] = np.where(tied, np.maximum(columns["upper"], 0), columns["upper"])

@@ -51,6 +51,14 @@ def wald_columns(estimate: ArrayLike, std_error: ArrayLike, level: float) -> dic
         }
 
 
+def log_log_limits(estimate: Floats, std_error: Floats, level: float) -> tuple[Floats, Floats]:
+    """An interval for a probability, symmetric on the scale of log(−log p)."""
+    with np.errstate(all="ignore"):
+        logarithm = np.log(estimate)
+        stretch = np.exp(-critical_value(level) * std_error / (estimate * logarithm))
+        return np.exp(logarithm * stretch), np.exp(logarithm / stretch)
+
+
 def wald_table(
     labels: Mapping[str, Any], estimate: ArrayLike, std_error: ArrayLike, level: float
 ) -> pd.DataFrame:

@@ -8,7 +8,7 @@ from survquant.arrays import Floats
 from survquant.data.arguments import read_numbers
 from survquant.data.columns import Frame, as_frame
 from survquant.inference.parallel import parallel_map, with_progress
-from survquant.inference.wald import critical_value
+from survquant.inference.wald import critical_value, log_log_limits
 from survquant.kernels.blas import single_blas_thread
 from survquant.quantile.fit import QuantileFit
 from survquant.quantile.questions.bands import row_keys
@@ -21,11 +21,8 @@ _BLOCK_CELLS = 400_000
 
 def survival_columns(estimate: Floats, std_error: Floats, level: float) -> dict[str, Floats]:
     """The columns of a table of chances, with intervals on the scale of log(−log S)."""
-    with np.errstate(all="ignore"):
-        logarithm = np.log(estimate)
-        stretch = np.exp(-critical_value(level) * std_error / (estimate * logarithm))
-        stretch[(estimate == 1) | (estimate == 0)] = np.nan
-        lower, upper = np.exp(logarithm * stretch), np.exp(logarithm / stretch)
+    is_certain = (estimate == 1) | (estimate == 0)
+    lower, upper = np.where(is_certain, np.nan, log_log_limits(estimate, std_error, level))
     return {"estimate": estimate, "std_error": std_error, "lower": lower, "upper": upper}
 
 
