@@ -107,7 +107,7 @@ def read_column(frame: pd.DataFrame, name: str) -> Values:
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuf":
         return _read_numbers(column)
     if isinstance(column.dtype, pd.ArrowDtype) and hasattr(column.dtype.pyarrow_dtype, "ordered"):
-        column = column.array.__arrow_array__().to_pandas()  # type: ignore[attr-defined]
+        column = column.array.__arrow_array__().to_pandas()
     if isinstance(column.dtype, pd.CategoricalDtype):
         return Factor(column.cat.codes.to_numpy(np.int64), tuple(column.cat.categories.tolist()))
     kind = types.infer_dtype(column, skipna=True)

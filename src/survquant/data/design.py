@@ -248,7 +248,8 @@ def _lay_out(
         # The cells of factors that keep every level add up to the product of the other variables.
         numeric = frozenset(part for part in variables if not isinstance(values[part], Factor))
         full = not has_reference and len(variables) - len(numeric) > 1
-        drops_cell = full and numeric in present and all(np.ndim(values[v]) == 1 for v in numeric)
+        has_spline = any(part.function == "rcs" for part in numeric)
+        drops_cell = full and numeric in present and not has_spline
         present |= {numeric} if full else set()
         columns = range(start, start + math.prod(map(len, pieces)) - drops_cell)
         name = ":".join(variable.label for variable in variables)

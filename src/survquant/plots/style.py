@@ -1,6 +1,7 @@
 """The look that every figure shares. It leaves matplotlib's global settings alone."""
 
 import io
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -44,7 +45,7 @@ def tidy(axes: Axes) -> Axes:
     return axes
 
 
-def line_style(position: int) -> dict[str, str]:
+def line_style(position: int) -> dict[str, Any]:
     """The colour and dashes of a group, which differ in print as well as on screen."""
     return {
         "color": COLOURS[position % len(COLOURS)],
