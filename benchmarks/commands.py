@@ -39,11 +39,11 @@ def write_report(formula: str, data: object) -> None:
 
 
 def cases() -> Iterator[Case | Limit]:
-    yield Limit("`import survquant`", timed(partial(run, "-c", "import survquant")), "s", 1)
-    yield Limit("`survquant --help`", timed(partial(run, "-m", "survquant", "--help")), "s", 0.5)
-    yield Limit("The lung report", timed(partial(run, *LUNG)), "s", 4)
+    yield Limit("`import survquant`", timed(partial(run, "-c", "import survquant")), " s", 1)
+    yield Limit("`survquant --help`", timed(partial(run, "-m", "survquant", "--help")), " s", 0.5)
+    yield Limit("The lung report", timed(partial(run, *LUNG)), " s", 4)
     first_run = timed(partial(run, *LUNG, cold=True), warm=False)
-    yield Limit("The lung report, first run", first_run, "s", 25)
+    yield Limit("The lung report, first run", first_run, " s", 25)
 
     formula = "Surv(time, event) ~ x1 + x2"
     for n in (150, 5_000, 100_000):

@@ -34,7 +34,7 @@ def cases() -> Iterator[Case | Limit]:
     def every_check() -> float:
         return timed(lambda: [getattr(lung, name)() for name in _CHECKS])()
 
-    yield Limit("Every quantile diagnostic on the lung data", every_check, "s", 0.3)
+    yield Limit("Every quantile diagnostic on the lung data", every_check, " s", 0.3)
     yield Case("Lack-of-fit plot, lung", timed(lung.lack_of_fit().plot))
     yield Case("Worm plot by age, lung", timed(lambda: lung.worm("age").plot()))
     yield from _checks("n = 150, p = 5", _fit(150, 5))
@@ -45,7 +45,7 @@ def cases() -> Iterator[Case | Limit]:
     yield from _checks("n = 100,000, p = 10", large)
     for name in ("lack_of_fit", "worm", "cross_validate"):
         check = getattr(large, name)
-        yield Limit(f"{name} memory, n = 100,000", lambda c=check: peak_bytes(c) / 1e6, "MB", 200)
+        yield Limit(f"{name} memory, n = 100,000", lambda c=check: peak_bytes(c) / 1e6, " MB", 200)
     for n in (150, 5_000, 100_000):
         yield from _learners(sq.simulate.cohort(n, 10).data)
     y = sq.simulate.cohort(150).data[["time", "event"]]

@@ -82,6 +82,8 @@ def memory():
 
 def cases():
     yield from targets()
-    yield Limit("Memory over design matrix, n = 200,000, p = 20", memory, "×", 4)
+    yield Limit(
+        "Exact quantile fit, memory over design matrix, n = 200,000, p = 20", memory, "×", 4
+    )
     yield from awkward()
     yield from questions()

@@ -87,4 +87,4 @@ def cases() -> Iterator[Case | Limit]:
     def memory() -> float:
         return peak_bytes(lambda: _fit(*large, 20).adjusted_curves("x1")) / 1e6
 
-    yield Limit(f"Memory of a fit and its adjusted curves, n = {LARGE:,}", memory, "MB", 200)
+    yield Limit(f"Memory of a fit and its adjusted curves, n = {LARGE:,}", memory, " MB", 200)
