@@ -111,3 +111,17 @@ def test_causes():
     assert fit.sample.events == data["event"].sum()
     with pytest.raises(sq.InputError, match="No event has the cause 3"):
         sq.fine_gray("Surv(time, cause) ~ x1", data, cause=3)
+
+
+def test_average_incidence_is_the_mean_of_the_predicted_ones():
+    mgus = sq.datasets.load("mgus")
+    fit = sq.fine_gray("Surv(time, cause) ~ age + sex", mgus, cause=1)
+    each = fit.predict_incidence(mgus, [120])["estimate"]
+    assert fit.average_incidence(mgus, [120])["estimate"].item() == pytest.approx(each.mean())
+
+
+def test_comparison_plot_names_both_models(lung):
+    figure = sq.weighted_cox("Surv(time, event) ~ sex", lung).plot_comparison()
+    words = " ".join(text.get_text() for text in figure.findobj(lambda a: hasattr(a, "get_text")))
+    for model in set(sq.weighted_cox("Surv(time, event) ~ sex", lung).compare_with_cox()["model"]):
+        assert model in words

@@ -12,6 +12,7 @@ from survquant.data.arguments import read_count
 from survquant.errors import InputError
 from survquant.forest.ranks import Ranked, encode, rank_spreads
 from survquant.inference.parallel import parallel_map, with_progress
+from survquant.inference.resampling import read_seed
 from survquant.kernels.forest.grow import (
     CHILD,
     START,
@@ -134,7 +135,7 @@ def grow_forest(
         always: How many leading columns each split tries besides.
         seed: The same seed gives the same forest, whatever the order of the rows.
     """
-    trees, seed = read_count("trees", trees, 1, MAX_TREES), read_count("seed", seed, 0, 2**63 - 1)
+    trees, seed = read_count("trees", trees, 1, MAX_TREES), read_seed(seed)
     time, event = np.asarray(time, np.float64), np.asarray(event, bool)
     ranked = x if isinstance(x, Ranked) else Ranked.of(x)
     _check_outcome(ranked.ranks.shape[1], time, event)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -57,13 +56,6 @@ def log_log_limits(estimate: Floats, std_error: Floats, level: float) -> tuple[F
         logarithm = np.log(estimate)
         stretch = np.exp(-critical_value(level) * std_error / (estimate * logarithm))
         return np.exp(logarithm * stretch), np.exp(logarithm / stretch)
-
-
-def wald_table(
-    labels: Mapping[str, Any], estimate: ArrayLike, std_error: ArrayLike, level: float
-) -> pd.DataFrame:
-    """A tidy table with the label columns, such as `tau` and `term`, in front."""
-    return pd.DataFrame({**labels, **wald_columns(estimate, std_error, level)})
 
 
 def wald_test(estimate: Floats, covariance: Floats) -> ChiSquare:

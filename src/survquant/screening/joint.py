@@ -10,6 +10,7 @@ import pandas as pd
 from survquant.arrays import Floats, Ints
 from survquant.data.arguments import read_count
 from survquant.errors import InputError
+from survquant.inference.resampling import read_seed
 from survquant.inference.result import Result
 from survquant.inference.wald import wald_columns
 from survquant.screening.catalogue import UNITS
@@ -150,7 +151,7 @@ def joint_model(
     """Fit each tau's top markers, given by position, and test them on held-out halves."""
     k = read_count("k", k, 1, MOST_MARKERS)
     count = read_count("splits", splits, 1, MOST_SPLITS)
-    halves = draw_splits(inputs, count, read_count("seed", seed, 0, 2**63 - 1))
+    halves = draw_splits(inputs, count, read_seed(seed))
     markers = _Markers(inputs, {}).including(np.concatenate(list(top.values())))
     chosen = choose(inputs, halves, list(map(markers.values, top.values())), k).swapaxes(0, 1)
     markers = markers.including(chosen[chosen >= 0])

@@ -8,11 +8,12 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
-from survquant.data.arguments import read_count, read_taus
+from survquant.data.arguments import read_taus
 from survquant.data.columns import Frame
 from survquant.data.features import read_annotation
 from survquant.data.samples import as_text
 from survquant.errors import InputError, check_choice, listing
+from survquant.inference.resampling import read_seed
 from survquant.screening.catalogue import METHODS
 from survquant.screening.inputs import read_inputs
 from survquant.screening.result import ScreenResult
@@ -113,7 +114,7 @@ def _read_options(method: str, given: dict[str, Any], seed: int) -> dict[str, An
             raise InputError(f"{name} does not apply to {method!r}, only to {listing(takers)}.")
         options[name] = value
     if "seed" in options:
-        options["seed"] = read_count("seed", seed, 0, 2**63)
+        options["seed"] = read_seed(seed)
     if "taus" in options:
         options["taus"] = read_taus(options["taus"])
         if len(options["taus"]) > _MOST_TAUS:
