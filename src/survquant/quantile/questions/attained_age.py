@@ -116,7 +116,7 @@ class AttainedAge(Result):
         table = pd.DataFrame(keep_to_follow_up(years.columns(level), fit.model.cohort.outcome))
         if base := fit.model.cohort.outcome.log_base:
             table[["estimate", "lower", "upper"]] = base ** table[["estimate", "lower", "upper"]]
-        names = [scenarios.describe(row) or "Estimate" for row in groups.to_dict("records")]
+        names = [scenarios.describe(row) or "Estimate" for row in groups.to_dict("index").values()]
         labels = np.repeat(names, len(ages))
         table["tau"], table["group"] = fit.taus.repeat(len(settings)), [*labels] * len(fit.taus)
         table["age"] = np.tile(settings[self.age], len(fit.taus))
