@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from survquant.arrays import Bools, Floats, Ints
+from survquant.arrays import Floats, Ints
 from survquant.inference.resampling import Multipliers
 from survquant.kernels.coarse_replicates import Route, RowLists, coarse_replicates
 from survquant.kernels.exact_process import Trace
 from survquant.kernels.simplex import new_simplex
-from survquant.quantile.coefficients import split_space
+from survquant.quantile.coefficients import moved_rows, split_space
 from survquant.quantile.problem import Problem
 from survquant.quantile.process import follow, sides
 
@@ -37,7 +37,9 @@ def coarse_refit(
     wanted = np.searchsorted(stations, taus)
     drift = trace.drift[0, wanted]
     # Taus share a route if they lose the same rows, such as those of one low-risk group.
-    lost = np.array([np.count_nonzero(_moves(problem, direction)) for direction in drift])
+    lost = np.array(
+        [np.count_nonzero(moved_rows(problem.rows.x, direction)) for direction in drift]
+    )
     solved = ~np.isnan(trace.coefficients[0, wanted, 0]) & (lost < len(weights))
     legs = [np.flatnonzero(solved & (lost == count)) for count in np.unique(lost[solved])]
     inflation = _design_effect(problem, weights, multipliers)
@@ -62,10 +64,6 @@ def coarse_refit(
     return refit
 
 
-def _moves(problem: Problem, direction: Floats) -> Bools:
-    return np.abs(direction @ problem.rows.x) > 1e-7
-
-
 def _design_effect(problem: Problem, weights: Floats, multipliers: Multipliers) -> float:
     """How much clusters and unequal weights inflate the variance of a count of early events."""
     early = np.flatnonzero(problem.rows.censored == 0)
@@ -81,7 +79,7 @@ def _plan(
     """The route to the last station. Rows that are lost by then keep their fitted sides."""
     x, events, width = problem.rows.x, problem.rows.censored == 0, len(problem.lift)
     planes, failures = trace.coefficients[0, : len(stations)], trace.failures[0, : len(stations)]
-    live = ~_moves(problem, trace.drift[0, len(stations) - 1])
+    live = ~moved_rows(problem.rows.x, trace.drift[0, len(stations) - 1])
     determined, free = split_space(x.T[live]) if not live.all() else (np.eye(width), x.T[:0])
     advance = 1 - (1 - stations) / (1 - np.append(0, stations[:-1]))
     previous, failed, total = np.ones(len(weights)), np.zeros(width), x @ weights

@@ -59,3 +59,8 @@ def split_space(x: Floats) -> tuple[Floats, Floats]:
         for part in (axes[:, determined], axes[:, ~determined])
     )
     return kept, free
+
+
+def moved_rows(columns: Floats, drift: Floats) -> Bools:
+    """The rows at which a drift moves the plane, from whitened covariates stored by column."""
+    return np.abs(np.einsum("k,ki->i", drift, columns)) > _FREE

@@ -11,7 +11,7 @@ from survquant.errors import InputError
 from survquant.kernels.exact_process import Trace, new_trace
 from survquant.kernels.grid_process import grid_process
 from survquant.kernels.simplex import STALLED, UNBOUNDED, new_simplex
-from survquant.quantile.coefficients import split_space
+from survquant.quantile.coefficients import moved_rows, split_space
 from survquant.quantile.estimator import Resampling, Solution
 from survquant.quantile.exact import STALLED_NOTE, ExactProcess, describe
 from survquant.quantile.problem import Problem
@@ -90,7 +90,7 @@ class GridProcess:
         for at in np.flatnonzero(trace.status == UNBOUNDED):
             late = np.isnan(trace.coefficients[at, :, 0])
             edge = trace.drift[at, np.argmax(late)]
-            kept = np.abs(edge @ rows.x) < 1e-7 * np.linalg.norm(edge)
+            kept = ~moved_rows(rows.x, edge / np.linalg.norm(edge))
             if np.count_nonzero(kept) <= len(edge):
                 continue
             axes, free = split_space(rows.x.T[kept])

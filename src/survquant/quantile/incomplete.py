@@ -16,7 +16,7 @@ from survquant.data.cohort import Cohort
 from survquant.errors import InputError, listing
 from survquant.inference.resampling import Multipliers, bootstrap
 from survquant.kernels.blas import single_blas_thread
-from survquant.quantile.coefficients import Coefficients, split_space
+from survquant.quantile.coefficients import Coefficients, moved_rows, split_space
 from survquant.quantile.estimator import Estimator, Mirrored, Resampling, Solution, mirror
 from survquant.quantile.exact import ExactProcess
 from survquant.quantile.problem import Problem
@@ -289,7 +289,7 @@ class TwoStep:
         free = np.vstack([split_space(x[side])[1] for side in (upper <= u, lower >= u)])
         drift = np.sin(np.arange(1, len(free) + 1)) @ free
         # A few extreme rows on each side do not support a plane that lies beyond most others.
-        weights = self.weights * (np.abs(x @ drift) < 1e-7)
+        weights = self.weights * ~moved_rows(x.T, drift)
         if weights @ ((upper.min() <= u) & (u <= lower.max())) <= weights.sum() / 2:
             return np.full_like(plane, np.nan), np.zeros_like(plane)
         return plane, drift

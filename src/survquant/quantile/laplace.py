@@ -15,7 +15,7 @@ from survquant.errors import InputError
 from survquant.inference.parallel import parallel_map
 from survquant.inference.resampling import Resampled, bootstrap
 from survquant.kernels.simplex import OPTIMAL, STALLED, UNBOUNDED
-from survquant.quantile.coefficients import Coefficients, split_space
+from survquant.quantile.coefficients import Coefficients, moved_rows, split_space
 from survquant.quantile.estimator import Resampling, Solution
 from survquant.quantile.exact import STALLED_NOTE, ExactProcess, describe
 from survquant.quantile.laplace_likelihood import Likelihood
@@ -155,9 +155,7 @@ class Laplace:
         scale = fits.map(lambda points: points[..., : len(names)] @ whitening.T + shift)
         events = np.flatnonzero(problem.rows.censored == 0)
         for at, drift in enumerate(drifts):
-            kept = (
-                events[np.abs(drift @ problem.rows.x[:, events]) < 1e-7] if drift.any() else events
-            )
+            kept = events[~moved_rows(problem.rows.x, drift)[events]]
             free = np.linalg.norm(whitening @ split_space(self.spread.T[kept])[1].T, axis=1)
             scale.estimate[at, free > 1e-7 * np.linalg.norm(whitening, axis=1)] = np.nan
         labels = {"tau": np.repeat(taus, len(names)), "term": list(names) * len(taus)}

@@ -12,7 +12,7 @@ from survquant.data.columns import as_numbers, read_column, refuse_rows
 from survquant.errors import InputError
 from survquant.inference.parallel import parallel_map
 from survquant.kernels.simplex import OPTIMAL
-from survquant.quantile.coefficients import Coefficients, split_space
+from survquant.quantile.coefficients import Coefficients, moved_rows, split_space
 from survquant.quantile.estimator import Resampling, Solution
 from survquant.quantile.exact import STALLED_NOTE, ExactProcess, describe
 from survquant.quantile.powell_search import Objective
@@ -82,7 +82,7 @@ class Powell:
         objectives = [Objective(problem, self.limits, weights, tau) for tau in taus.tolist()]
         found = list(parallel_map(lambda at: objectives[at].search(guesses[at]), range(len(taus))))
         planes = np.array([_lowest(rivals) for rivals, _ in found])
-        lost = [self._lost_rows(drift) for drift in trace.drift[0]]
+        lost = [moved_rows(problem.rows.x, drift) for drift in trace.drift[0]]
         drift = np.array([self._drift(*pair) for pair in zip(planes, lost, strict=True)])
         values = problem.restore(planes)
         same = (planes == guesses).all(axis=1)
@@ -111,10 +111,6 @@ class Powell:
             notes + describe(resampling),
             details={"objective": pd.DataFrame({"tau": taus, "objective": heights})},
         )
-
-    def _lost_rows(self, drift: Floats) -> Bools:
-        """Those whose percentile the exact process does not reach."""
-        return np.abs(np.einsum("k,ki->i", drift, self.exact.problem.rows.x)) > 1e-7
 
     def _drift(self, plane: Floats, lost: Bools) -> Floats:
         """A generic direction that moves no percentile short of its censoring time, or zero."""

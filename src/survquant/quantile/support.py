@@ -3,6 +3,7 @@
 import numpy as np
 
 from survquant.arrays import Bools, Floats
+from survquant.quantile.coefficients import moved_rows
 from survquant.quantile.estimator import Estimator, Mirrored
 from survquant.quantile.exact import ExactProcess
 from survquant.quantile.grids import GridProcess
@@ -28,6 +29,6 @@ def are_supported(estimator: Estimator, taus: Floats) -> Bools:
     rows, trace = exact.problem.rows, follow(exact.problem, exact.weights[None], taus)
     longest = rows.y[-1] + 1e-9 * max(abs(rows.y[-1]), 1)
     for at, (plane, drift) in enumerate(zip(trace.coefficients[0], trace.drift[0], strict=True)):
-        weights = exact.weights * (np.abs(drift @ rows.x) < 1e-7)
+        weights = exact.weights * ~moved_rows(rows.x, drift)
         supported[at] = weights @ (plane @ rows.x <= longest) >= _LEAST_INSIDE * weights.sum()
     return supported
