@@ -26,6 +26,7 @@ class Case:
 
     Attributes:
         target: How many times faster than the peer we aim to be, if there is a stated aim.
+        page: Whether the row stands in docs/speed.md.
     """
 
     work: str
@@ -33,16 +34,22 @@ class Case:
     peer_name: str = ""
     peer: Timer | None = None
     target: float | None = None
+    page: bool = False
 
 
 @dataclass(frozen=True)
 class Limit:
-    """A figure that must stay at or under `most`, such as memory or growth."""
+    """A figure that must stay at or under `most`, such as memory or growth.
+
+    Attributes:
+        page: Whether the row stands in docs/speed.md.
+    """
 
     work: str
     measure: Callable[[], float]
     unit: str
     most: float
+    page: bool = False
 
 
 def timed(call: Callable[[], object], *, warm: bool = True) -> Timer:
