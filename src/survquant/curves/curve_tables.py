@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from survquant.arrays import Floats
-from survquant.curves.drawing import Finishing, draw_curves
+from survquant.curves.curve_figures import Finishing, draw_curves
 from survquant.curves.groups import Group, split_groups
 from survquant.data.arguments import read_numbers
 from survquant.data.cohort import Cohort

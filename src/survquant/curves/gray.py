@@ -7,7 +7,7 @@ import numpy as np
 from survquant.arrays import Floats
 from survquant.curves.event_counts import ratio
 from survquant.curves.group_risk_sets import GroupRiskSets
-from survquant.curves.rank_scores import compare_groups
+from survquant.curves.logrank_scores import compare_groups
 from survquant.inference.small_samples import allow_for_expected
 from survquant.inference.wald import ChiSquare
 

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Unpack
 import numpy as np
 import pandas as pd
 
+from survquant.curves.curve_figures import Finishing
 from survquant.curves.curve_tables import Curves, Steps, curve_fields
-from survquant.curves.drawing import Finishing
 from survquant.curves.gray import gray_tests
 from survquant.curves.groups import Group
-from survquant.curves.rank_scores import cohort_risk_sets
+from survquant.curves.logrank_scores import cohort_risk_sets
 from survquant.curves.survival import KaplanMeier
 from survquant.data.arguments import read_numbers
 from survquant.data.cohort import Cohort, Needs, read_cohort

@@ -9,8 +9,8 @@ import pandas as pd
 
 from survquant.arrays import Floats
 from survquant.curves.groups import count_subjects, rows_by_group
+from survquant.curves.logrank_scores import RankScores, TimeWeight, compare_groups
 from survquant.curves.max_combo import POWERS, chance_of_larger
-from survquant.curves.rank_scores import RankScores, TimeWeight, compare_groups
 from survquant.curves.trend import Trend, read_doses
 from survquant.data.arguments import read_numbers
 from survquant.data.cohort import Cohort, Needs, read_cohort

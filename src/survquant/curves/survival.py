@@ -8,12 +8,12 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from survquant.arrays import Floats
+from survquant.curves.curve_figures import Finishing
 from survquant.curves.curve_tables import Columns, Curves, Steps, curve_fields, refuse_log_time
-from survquant.curves.drawing import Finishing
 from survquant.curves.event_counts import ratio
 from survquant.curves.groups import Group
 from survquant.curves.means import Mean, tabulate_mean_differences, tabulate_means
-from survquant.curves.percentiles import Percentile, describe, difference, locate
+from survquant.curves.percentile_intervals import Percentile, describe, difference, locate
 from survquant.data.arguments import read_numbers, read_taus
 from survquant.data.cohort import Needs, read_cohort
 from survquant.data.columns import Frame

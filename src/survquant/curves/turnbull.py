@@ -9,8 +9,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from survquant.arrays import Floats
+from survquant.curves.curve_figures import Finishing, draw_curves
 from survquant.curves.curve_tables import Columns, group_label, stack, with_rounding
-from survquant.curves.drawing import Finishing, draw_curves
 from survquant.curves.event_counts import sum_later
 from survquant.curves.groups import count_subjects, rows_by_group
 from survquant.curves.npmle import Distribution, fit_npmle

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from survquant.arrays import Floats, Ints
-from survquant.data import transforms
+from survquant.data import splines_and_bands
 from survquant.data.columns import (
     Factor,
     Values,
@@ -291,7 +291,7 @@ class Scope:
 
     def _scale(self, node: ast.expr, /, x: ast.expr) -> Floats:
         numbers = self._numbers(x)
-        mean, sd = self._learn(node, numbers, transforms.mean_and_sd)
+        mean, sd = self._learn(node, numbers, splines_and_bands.mean_and_sd)
         return (numbers - mean) / sd
 
     def _factor(
@@ -314,7 +314,9 @@ class Scope:
 
     def _cut(self, node: ast.expr, /, x: ast.expr, breaks: ast.expr) -> Factor:
         edges = _increasing(_constant_numbers(breaks), node, "Give the breaks in rising order.")
-        return transforms.bands(self._numbers(x), edges, transforms.band_labels(edges))
+        return splines_and_bands.bands(
+            self._numbers(x), edges, splines_and_bands.band_labels(edges)
+        )
 
     def _quantile_groups(
         self, node: ast.expr, /, x: ast.expr, groups: ast.expr | None = None
@@ -322,7 +324,7 @@ class Scope:
         count = 4 if groups is None else _whole_number(groups, 2, MAX_GROUPS)
         numbers = self._numbers(x)
         edges = self._quantiles(node, numbers, np.arange(1, count) / count)
-        return transforms.bands(numbers, edges, tuple(f"Q{i + 1}" for i in range(count)))
+        return splines_and_bands.bands(numbers, edges, tuple(f"Q{i + 1}" for i in range(count)))
 
     def _rcs(
         self,
@@ -341,11 +343,13 @@ class Scope:
                 raise InputError(f"{label_of(node)} needs 3 to {MAX_KNOTS} knots.")
         else:
             count = 4 if knots is None else _whole_number(knots, 3, MAX_KNOTS)
-            places = self._quantiles(node, numbers, transforms.knot_shares(count))
-        return transforms.restricted_cubic(numbers, places, sides)
+            places = self._quantiles(node, numbers, splines_and_bands.knot_shares(count))
+        return splines_and_bands.restricted_cubic(numbers, places, sides)
 
     def _quantiles(self, node: ast.expr, x: Floats, shares: Floats) -> Floats:
-        points = self._learn(node, x, functools.partial(transforms.sample_quantiles, shares=shares))
+        points = self._learn(
+            node, x, functools.partial(splines_and_bands.sample_quantiles, shares=shares)
+        )
         return _increasing(points, node, "Many values are tied: ask for fewer, or list them.")
 
 

@@ -19,7 +19,7 @@ from survquant.data.columns import Frame, as_frame
 from survquant.data.design import Design, Term, short_label
 from survquant.data.formula import Expression, Formula, label_of
 from survquant.data.labels import value_codes, variable_labels
-from survquant.data.transforms import band_labels
+from survquant.data.splines_and_bands import band_labels
 from survquant.errors import InputError, nearest
 
 Labels: TypeAlias = Mapping[str, str | Mapping[Any, str]]

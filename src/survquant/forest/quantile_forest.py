@@ -17,7 +17,7 @@ from survquant.data.selection import select
 from survquant.errors import InputError, listing
 from survquant.forest.byte_ranks import Ranked
 from survquant.forest.extra_columns import Features, from_columns, from_matrix, is_names
-from survquant.forest.result import ForestResult
+from survquant.forest.forest_result import ForestResult
 from survquant.forest.trees import DEFAULT_TREES, Forest, grow_forest
 from survquant.regression.validation.check_loss import CheckLoss
 

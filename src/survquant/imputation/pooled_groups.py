@@ -9,8 +9,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from survquant.arrays import Floats
+from survquant.curves.curve_figures import Finishing, draw_curves
 from survquant.curves.curve_tables import round_times
-from survquant.curves.drawing import Finishing, draw_curves
 from survquant.curves.survival import NelsonAalen
 from survquant.imputation.pooled_result import (
     borrowed,

@@ -16,6 +16,7 @@ from survquant.inference.small_samples import (
     p_value_at_infinity,
 )
 from survquant.inference.units import Units
+from survquant.parametric.aft_result import AFTResult
 from survquant.parametric.distributions import DISTRIBUTIONS, Distribution
 from survquant.parametric.likelihood import Estimate, LogTimes
 from survquant.parametric.maximum import (
@@ -23,7 +24,6 @@ from survquant.parametric.maximum import (
     fit_aft,
     limiting_coefficients,
 )
-from survquant.parametric.result import AFTResult
 from survquant.parametric.robust_covariance import robust_covariance
 
 _NEEDS = Needs("aft", ("right", "entry", "left", "interval"), "intercept", ("offset", "strata"))

@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from survquant.arrays import Floats
+from survquant.curves.curve_figures import Finishing, draw_curves
 from survquant.curves.curve_tables import Columns, round_times, stack
-from survquant.curves.drawing import Finishing, draw_curves
-from survquant.curves.percentiles import paired_ranks, tabulate_gap, without_interval
+from survquant.curves.percentile_intervals import paired_ranks, tabulate_gap, without_interval
 from survquant.data.arguments import read_numbers, read_taus
 from survquant.data.formula import parse_formula, quote
 from survquant.data.naming import Naming

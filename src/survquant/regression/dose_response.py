@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from survquant.arrays import Bools, Floats
 from survquant.data.arguments import read_numbers
 from survquant.data.columns import Factor, read_column
-from survquant.data.transforms import sample_quantiles
+from survquant.data.splines_and_bands import sample_quantiles
 from survquant.errors import InputError
 from survquant.inference.display import format_number, format_p
 from survquant.inference.result import Result

@@ -9,7 +9,7 @@ import numpy as np
 from survquant.arrays import Floats
 from survquant.data.columns import Factor, read_column
 from survquant.data.formula import Expression, Formula, parse_formula, quote
-from survquant.data.transforms import sample_quantiles
+from survquant.data.splines_and_bands import sample_quantiles
 from survquant.errors import InputError, listing
 from survquant.trials.formulas import read_variable, special_terms, spell_term
 from survquant.trials.participants import Participants

@@ -11,8 +11,8 @@ from survquant.data.columns import Factor, Frame, check_spelling, read_labels
 from survquant.data.estimated_weights import SamplingWeights
 from survquant.errors import InputError, listing
 from survquant.inference.resampling import DEFAULT_SEED
+from survquant.trials.arm_comparison import MOST_LEVELS, Trial
 from survquant.trials.treatment_table import ArmEffects
-from survquant.trials.trial import MOST_LEVELS, Trial
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -18,9 +18,9 @@ from survquant.inference.display import format_p
 from survquant.inference.multiplicity import hommel
 from survquant.inference.resampling import DEFAULT_SEED
 from survquant.inference.wald import ChiSquare, tabulate_tests
+from survquant.trials.arm_comparison import Trial, can_compare, fixed_groups
 from survquant.trials.formulas import read_variable
 from survquant.trials.treatment_table import ArmEffects
-from survquant.trials.trial import Trial, can_compare, fixed_groups
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

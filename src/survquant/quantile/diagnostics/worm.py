@@ -13,7 +13,7 @@ from survquant.curves.survival import kaplan_meier
 from survquant.data.arguments import read_count
 from survquant.data.cohort import Cohort
 from survquant.data.columns import Factor, as_factor, read_column
-from survquant.data.transforms import band_labels, bands, sample_quantiles
+from survquant.data.splines_and_bands import band_labels, bands, sample_quantiles
 from survquant.errors import InputError, nearest
 from survquant.quantile.diagnostics.common import (
     Check,

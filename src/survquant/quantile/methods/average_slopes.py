@@ -10,7 +10,7 @@ import numpy as np
 
 from survquant.arrays import Floats
 from survquant.data.design import Design
-from survquant.data.transforms import sample_quantiles
+from survquant.data.splines_and_bands import sample_quantiles
 from survquant.quantile.methods.splines import natural_splines
 from survquant.regression.scenarios import columns_read
 

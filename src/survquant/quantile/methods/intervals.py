@@ -15,7 +15,7 @@ from scipy import special
 
 from survquant.arrays import Floats
 from survquant.data.cohort import Cohort
-from survquant.data.transforms import sample_quantiles
+from survquant.data.splines_and_bands import sample_quantiles
 from survquant.errors import InputError, listing
 from survquant.inference.newton import newton
 from survquant.inference.resampling import Multipliers, bootstrap

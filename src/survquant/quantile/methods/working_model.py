@@ -15,7 +15,7 @@ import numpy as np
 from scipy import special
 
 from survquant.arrays import Bools, Floats, Ints
-from survquant.data.transforms import sample_quantiles
+from survquant.data.splines_and_bands import sample_quantiles
 from survquant.errors import InputError
 from survquant.inference.newton import newton
 from survquant.quantile.methods.splines import Splines, natural_splines

@@ -18,7 +18,7 @@ from survquant.data.expressions import Scope
 from survquant.data.formula import Formula, parse_formula, quote
 from survquant.data.outcome import outcome_terms
 from survquant.data.selection import select
-from survquant.data.transforms import knot_shares
+from survquant.data.splines_and_bands import knot_shares
 from survquant.errors import InputError, check_choice
 from survquant.inference.result import Result
 from survquant.quantile.percentile_predictions import RAISED

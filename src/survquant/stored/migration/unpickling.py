@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from survquant.errors import InputError
-from survquant.stored.migration import percentiles, regressions, summaries
+from survquant.stored.migration import quantile_fits, regressions, summaries
 from survquant.stored.migration.known import is_known, is_known_method, present_name
 
 # By the name of a class or of its base. Parts come before the results that hold them. Each step
@@ -19,13 +19,13 @@ _STEPS: dict[str, Callable[[Any], None]] = {
     "IncidenceRates": summaries.rates,
     "Fitted": regressions.cox_family,
     "AFTResult": regressions.aft,
-    "Coefficients": percentiles.coefficients,
-    "QuantileModel": percentiles.model,
-    "QuantileFit": percentiles.fit,
-    "UnconditionalResult": percentiles.unconditional,
-    "DoseResponse": percentiles.dose_response,
-    "Interaction": percentiles.interaction,
-    "QuantileRegressor": percentiles.regressor,
+    "Coefficients": quantile_fits.coefficients,
+    "QuantileModel": quantile_fits.model,
+    "QuantileFit": quantile_fits.fit,
+    "UnconditionalResult": quantile_fits.unconditional,
+    "DoseResponse": quantile_fits.dose_response,
+    "Interaction": quantile_fits.interaction,
+    "QuantileRegressor": quantile_fits.regressor,
     "ScreenResult": summaries.screen,
     "JointModel": summaries.joint_model,
     "ArmEffects": summaries.arm_effects,
