@@ -25,7 +25,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from survquant.arrays import Floats
-from survquant.inference import small_samples
+from survquant.inference import few_events, few_units
 
 _SCRIPT = """
 for (name in c({packages})) suppressMessages(library(name, character.only = TRUE))
@@ -80,7 +80,8 @@ def ask_r(
 
 
 # R makes no allowance for few events or units, so ours is switched off to compare the formulas.
-@mock.patch.multiple(small_samples, MANY_UNITS=0, AMPLE_EVENTS=0, FEWEST_EVENTS=0)
+@mock.patch.object(few_units, "MANY_UNITS", 0)
+@mock.patch.multiple(few_events, AMPLE_EVENTS=0, FEWEST_EVENTS=0)
 def compare(
     frames: Sequence[pd.DataFrame],
     ours: Callable[[pd.DataFrame], Mapping[str, ArrayLike]],

@@ -9,8 +9,9 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import survquant as sq
+from survquant.inference.few_events import Headcount
+from survquant.inference.few_units import Leverage
 from survquant.inference.replicates import Resampled
-from survquant.inference.small_samples import Headcount, Leverage
 from survquant.inference.units import Units
 
 FORMULA = "Surv(time, event) ~ age + sex"

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from survquant.arrays import Floats, Ints
-from survquant.inference.newton import newton
+from survquant.inference.damped_newton import newton
 from survquant.inference.row_products import multinomial_information
 
 # The fit ends when a step would add less than half of this to the log likelihood.

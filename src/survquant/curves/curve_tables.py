@@ -19,8 +19,8 @@ from survquant.data.design import short_label
 from survquant.errors import InputError, listing
 from survquant.inference.averages import Average
 from survquant.inference.display import format_number
+from survquant.inference.few_units import ONE_UNIT, describe_units
 from survquant.inference.result import Result
-from survquant.inference.small_samples import ONE_UNIT, describe_units
 from survquant.inference.units import Units
 from survquant.inference.wald import log_log_limits
 

@@ -8,7 +8,7 @@ from survquant.arrays import Floats
 from survquant.curves.event_counts import ratio
 from survquant.curves.group_risk_sets import GroupRiskSets
 from survquant.curves.logrank_scores import compare_groups
-from survquant.inference.small_samples import allow_for_expected
+from survquant.inference.few_events import allow_for_expected
 from survquant.inference.wald import ChiSquare
 
 _NO_TEST = ChiSquare(np.nan, 0)

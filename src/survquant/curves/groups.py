@@ -10,7 +10,7 @@ from survquant.curves.event_counts import EventTable, distinct, ratio, sum_later
 from survquant.curves.influence import Influence, influence_weights
 from survquant.data.cohort import Cohort
 from survquant.data.columns import Factor
-from survquant.inference.small_samples import student_of_mean
+from survquant.inference.few_units import student_of_mean
 from survquant.inference.units import Units
 from survquant.inference.wald import NORMAL, Student
 

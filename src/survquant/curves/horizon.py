@@ -6,7 +6,7 @@ from survquant.curves.event_counts import timeline
 from survquant.curves.groups import rows_by_group, take
 from survquant.data.cohort import Cohort
 from survquant.data.columns import Factor
-from survquant.inference.small_samples import AMPLE_EVENTS, FEWEST_EVENTS
+from survquant.inference.few_events import AMPLE_EVENTS, FEWEST_EVENTS
 
 # One subject leaves at the time in question, and an ample number remain after it.
 _ENOUGH_AT_RISK = AMPLE_EVENTS + 1

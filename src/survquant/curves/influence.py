@@ -13,7 +13,7 @@ import numpy as np
 from survquant.arrays import Floats, Ints
 from survquant.curves.event_counts import Timeline
 from survquant.data.estimation import Estimation
-from survquant.inference.small_samples import jackknife_factors
+from survquant.inference.few_units import jackknife_factors
 from survquant.inference.units import Units
 
 

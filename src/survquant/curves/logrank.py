@@ -18,14 +18,9 @@ from survquant.data.columns import Frame
 from survquant.data.estimated_weights import SamplingWeights
 from survquant.errors import InputError, check_choice, listing
 from survquant.inference.display import format_number, format_p
+from survquant.inference.few_events import allow_for_expected, no_bolder_than_model
+from survquant.inference.few_units import Leverage, describe_units, robust_method
 from survquant.inference.result import Result
-from survquant.inference.small_samples import (
-    Leverage,
-    allow_for_expected,
-    describe_units,
-    no_bolder_than_model,
-    robust_method,
-)
 from survquant.inference.units import Units
 from survquant.inference.wald import ChiSquare, Student, wald_test
 

@@ -10,7 +10,7 @@ from survquant.curves.event_counts import ratio
 from survquant.curves.group_risk_sets import GroupRiskSets, risk_sets
 from survquant.data.cohort import Cohort
 from survquant.errors import InputError
-from survquant.inference.small_samples import are_few, heaviest
+from survquant.inference.few_units import are_few, heaviest
 from survquant.inference.units import Units
 from survquant.inference.wald import ChiSquare, wald_test
 

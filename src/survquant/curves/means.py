@@ -10,7 +10,7 @@ from survquant.curves.curve_tables import follow_up_ends, stack, with_rounding
 from survquant.curves.event_counts import sum_later
 from survquant.curves.groups import Group
 from survquant.inference.averages import Average
-from survquant.inference.small_samples import ONE_UNIT
+from survquant.inference.few_units import ONE_UNIT
 
 
 @dataclass(frozen=True, eq=False)

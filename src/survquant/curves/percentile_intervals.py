@@ -8,14 +8,9 @@ from scipy import special
 from survquant.arrays import Floats
 from survquant.curves.event_counts import percentile_steps
 from survquant.curves.groups import Group
+from survquant.inference.few_events import FEW_AROUND, has_enough_around, share_on_rarer_side
+from survquant.inference.few_units import ONE_UNIT, student_of_sum
 from survquant.inference.replicates import Resampled
-from survquant.inference.small_samples import (
-    FEW_AROUND,
-    ONE_UNIT,
-    has_enough_around,
-    share_on_rarer_side,
-    student_of_sum,
-)
 from survquant.inference.wald import Student, wald_columns
 
 Row = dict[str, float | str]

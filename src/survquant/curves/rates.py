@@ -19,8 +19,9 @@ from survquant.data.estimated_weights import SamplingWeights
 from survquant.data.outcome import tie_times
 from survquant.errors import InputError
 from survquant.inference.display import format_number
+from survquant.inference.few_events import allow_for_events
+from survquant.inference.few_units import ONE_UNIT, student_of_mean
 from survquant.inference.result import Result
-from survquant.inference.small_samples import ONE_UNIT, allow_for_events, student_of_mean
 from survquant.inference.units import Units
 from survquant.inference.wald import NORMAL
 

@@ -9,11 +9,11 @@ from survquant.data.columns import Frame
 from survquant.data.design import Covariates
 from survquant.data.estimated_weights import SamplingWeights
 from survquant.errors import InputError, check_choice
-from survquant.hazards.diagnostics import Diagnostics
 from survquant.hazards.firth import solve_penalised
 from survquant.hazards.forecasts import Forecasts
 from survquant.hazards.frailty.frailty_estimates import fit_frailty
 from survquant.hazards.frailty.shared_frailty import SharedFrailty
+from survquant.hazards.model_checks import Diagnostics
 from survquant.hazards.optimism import quick_optimism
 from survquant.hazards.significance import Estimates
 from survquant.hazards.solver import solve

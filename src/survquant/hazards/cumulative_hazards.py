@@ -10,7 +10,7 @@ from survquant.arrays import Bools, Floats, Ints
 from survquant.data.design import Covariates
 from survquant.hazards.robust_baseline import allow_for_units
 from survquant.hazards.significance import Estimates
-from survquant.inference.small_samples import Allowance, Method
+from survquant.inference.few_units import Allowance, Method
 from survquant.inference.wald import NORMAL, Student
 from survquant.io.saved_models import saveable
 from survquant.kernels.percentile_limits import advance_to_limits

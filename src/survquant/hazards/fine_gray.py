@@ -12,11 +12,11 @@ from survquant.data.columns import Frame
 from survquant.data.estimated_weights import SamplingWeights
 from survquant.errors import InputError
 from survquant.hazards.censoring_choice import Dependence, describe_curves
-from survquant.hazards.diagnostics import Diagnostics, Transform
 from survquant.hazards.forecasts import Forecasts
-from survquant.hazards.lingering import for_trends, solve_with_lingering
+from survquant.hazards.model_checks import Diagnostics, Transform
 from survquant.hazards.significance import Estimates
 from survquant.hazards.study import read_study
+from survquant.hazards.subdistribution import for_trends, solve_with_lingering
 from survquant.hazards.time_effects import TimeEffects
 from survquant.inference.recipe import model_call
 from survquant.kernels.blas import single_blas_thread

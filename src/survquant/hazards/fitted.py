@@ -18,7 +18,7 @@ from survquant.hazards.solver import solve
 from survquant.hazards.sweep import Sweep
 from survquant.hazards.time_effects import Course, by_period
 from survquant.inference.display import format_p
-from survquant.inference.small_samples import describe_units
+from survquant.inference.few_units import describe_units
 from survquant.inference.wald import ChiSquare, tabulate_tests
 from survquant.kernels.blas import single_blas_thread
 from survquant.regression.scale import HAZARD_RATIO, Scale

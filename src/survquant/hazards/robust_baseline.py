@@ -6,7 +6,7 @@ from survquant.arrays import Floats
 from survquant.hazards.significance import Estimates
 from survquant.hazards.solver import divide
 from survquant.hazards.variance import influence
-from survquant.inference.small_samples import jackknife_factors
+from survquant.inference.few_units import jackknife_factors
 
 _KNOTS = 16
 

@@ -18,16 +18,8 @@ from survquant.hazards.variance import (
     robust_score_variance,
     sandwich_variance,
 )
-from survquant.inference.small_samples import (
-    Allowance,
-    Headcount,
-    Leverage,
-    Method,
-    are_few,
-    no_bolder_than_model,
-    p_value_at_infinity,
-    robust_method,
-)
+from survquant.inference.few_events import Headcount, no_bolder_than_model, p_value_at_infinity
+from survquant.inference.few_units import Allowance, Leverage, Method, are_few, robust_method
 from survquant.inference.units import Units
 from survquant.inference.wald import ChiSquare, critical_value, wald_test
 from survquant.kernels.blas import single_blas_thread

@@ -13,7 +13,7 @@ from survquant.data.rank import refuse_redundant
 from survquant.errors import InputError
 from survquant.hazards.problem import Problem, product
 from survquant.hazards.sweep import Sweep
-from survquant.inference.newton import newton
+from survquant.inference.damped_newton import newton
 from survquant.kernels.blas import single_blas_thread
 
 # Steps are measured in log hazard ratios per standard deviation within the risk sets.

@@ -9,7 +9,7 @@ from survquant.errors import InputError
 from survquant.hazards.residuals import score_parts
 from survquant.hazards.solver import Solution, attempt, divide, refit
 from survquant.hazards.sweep import Sweep
-from survquant.inference.small_samples import are_few, heaviest
+from survquant.inference.few_units import are_few, heaviest
 from survquant.inference.units import NOTHING_LEFT, Units
 
 MAX_JACKKNIFE_CELLS = 100_000_000

@@ -16,9 +16,9 @@ from survquant.errors import InputError, check_choice
 from survquant.hazards import weights
 from survquant.hazards.censoring_choice import Dependence, describe_curves
 from survquant.hazards.cox import CoxResult
-from survquant.hazards.diagnostics import Diagnostics
 from survquant.hazards.fitted import Fitted
 from survquant.hazards.forecasts import Forecasts
+from survquant.hazards.model_checks import Diagnostics
 from survquant.hazards.problem import Problem
 from survquant.hazards.reweighting import solve_with_reweighting
 from survquant.hazards.significance import Estimates

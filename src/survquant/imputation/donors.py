@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from survquant.arrays import Bools, Floats, Ints
-from survquant.inference.newton import newton
+from survquant.inference.damped_newton import newton
 from survquant.inference.row_products import column_products, multinomial_information
 from survquant.kernels.nearest_donors import choose_near
 

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from survquant.arrays import Floats, Numbers
-from survquant.inference.small_samples import AMPLE_EVENTS, SLACK, student_of_sum
+from survquant.inference.few_events import AMPLE_EVENTS
+from survquant.inference.few_units import student_of_sum
+from survquant.inference.units import SLACK
 from survquant.inference.wald import Student, wald_columns
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from survquant.arrays import Floats
+from survquant.inference.few_units import ONE_UNIT
 from survquant.inference.replicates import largest_deviation, simultaneous
-from survquant.inference.small_samples import ONE_UNIT
 from survquant.inference.wald import NORMAL, Student, wald_columns
 
 _STEP = 1e-4

@@ -16,7 +16,8 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from survquant.arrays import Bools, Floats
-from survquant.inference.small_samples import FEW_AROUND, ONE_UNIT
+from survquant.inference.few_events import FEW_AROUND
+from survquant.inference.few_units import ONE_UNIT
 from survquant.inference.wald import NORMAL, ChiSquare, Student, critical_value, wald_test
 from survquant.kernels.draws import finite_spread
 

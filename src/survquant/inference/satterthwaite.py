@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from survquant.arrays import Floats, Numbers
+from survquant.inference.few_units import MANY_UNITS, Method
 from survquant.inference.row_products import inverse_root
-from survquant.inference.small_samples import MANY_UNITS, SLACK, Method
+from survquant.inference.units import SLACK
 from survquant.inference.wald import NORMAL, Student
 from survquant.io.saved_models import saveable
 

@@ -11,6 +11,8 @@ from survquant.data.cohort import Cohort
 from survquant.data.estimation import Estimation
 from survquant.inference.parallel import parallel_map, with_progress
 
+# A threshold on a count is multiplied by this, so that a count of 2.999999999 passes for 3.
+SLACK = 1 - 1e-7
 # If leaving out a unit leaves less than this share of the information on a parameter, the refit has
 # no finite estimate of it.
 NOTHING_LEFT = 1e-6

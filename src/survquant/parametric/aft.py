@@ -11,10 +11,8 @@ from survquant.data.columns import Frame, refuse_rows
 from survquant.data.estimated_weights import SamplingWeights
 from survquant.data.outcome import outcome_terms
 from survquant.errors import InputError, check_choice
+from survquant.inference.few_events import p_value_at_infinity
 from survquant.inference.recipe import model_call
-from survquant.inference.small_samples import (
-    p_value_at_infinity,
-)
 from survquant.inference.units import Units
 from survquant.parametric.aft_result import AFTResult
 from survquant.parametric.distributions import DISTRIBUTIONS, Distribution

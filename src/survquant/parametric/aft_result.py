@@ -10,10 +10,7 @@ from survquant.arrays import Floats
 from survquant.data.design import Covariates
 from survquant.errors import InputError, listing
 from survquant.inference.display import format_number
-from survquant.inference.small_samples import (
-    ONE_UNIT,
-    describe_units,
-)
+from survquant.inference.few_units import ONE_UNIT, describe_units
 from survquant.inference.units import Units
 from survquant.inference.wald import (
     Student,

@@ -7,7 +7,7 @@ import numpy as np
 from survquant.arrays import Bools, Floats
 from survquant.data.columns import Factor
 from survquant.errors import InputError
-from survquant.inference.newton import newton
+from survquant.inference.damped_newton import newton
 from survquant.kernels.tall import cross_products
 from survquant.parametric.distributions import Distribution
 from survquant.parametric.likelihood import (

@@ -6,7 +6,7 @@ from survquant.arrays import Floats
 from survquant.curves.groups import rows_by_group
 from survquant.data.cohort import Cohort
 from survquant.errors import InputError
-from survquant.inference.small_samples import are_few, heaviest
+from survquant.inference.few_units import are_few, heaviest
 from survquant.inference.units import NOTHING_LEFT, Units
 from survquant.kernels import location_scale as rows
 from survquant.parametric.distributions import Distribution

@@ -9,7 +9,7 @@ from survquant.arrays import Floats
 from survquant.curves.groups import rows_by_group
 from survquant.data.columns import Factor
 from survquant.errors import InputError, listing
-from survquant.inference.newton import newton
+from survquant.inference.damped_newton import newton
 from survquant.parametric.distributions import Distribution
 from survquant.parametric.likelihood import (
     CONVERGED,

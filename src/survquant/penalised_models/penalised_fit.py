@@ -17,7 +17,7 @@ from survquant.inference.display import format_number
 from survquant.inference.recipe import if_picklable
 from survquant.inference.wald import ChiSquare
 from survquant.penalised_models import after_selection
-from survquant.penalised_models.markers import Markers
+from survquant.penalised_models.kept_markers import Markers
 from survquant.penalised_models.new_values import NewValues
 from survquant.penalised_models.shrunk import NO_INTERVAL, Shrunk
 from survquant.penalised_models.store import ONE_KIND, Store, read_preparations, read_store

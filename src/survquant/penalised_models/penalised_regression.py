@@ -19,7 +19,7 @@ from survquant.inference.recipe import Call, model_call
 from survquant.inference.resampling import read_seed
 from survquant.kernels.blas import single_blas_thread
 from survquant.penalised_models.families import QuantileFamily
-from survquant.penalised_models.markers import Markers
+from survquant.penalised_models.kept_markers import Markers
 from survquant.penalised_models.path import MOST_MARKERS, Path, Stage
 from survquant.penalised_models.penalised_cox import PenalisedCox
 from survquant.penalised_models.penalised_fit import PenalisedFit

@@ -19,7 +19,7 @@ from survquant.data.selection import select
 from survquant.errors import InputError, listing
 from survquant.io.transforms import Preparation
 from survquant.penalised_models.families import CoxFamily, Family, QuantileFamily
-from survquant.penalised_models.markers import Markers
+from survquant.penalised_models.kept_markers import Markers
 from survquant.penalised_models.path import Path
 from survquant.penalised_models.store import Standardised, Store, read_store
 from survquant.regression.validation.splits import Deck

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from survquant.arrays import Bools, Floats, Ints
-from survquant.inference.newton import newton
+from survquant.inference.damped_newton import newton
 from survquant.kernels.censoring import cumulative_hazards, expected_censoring, weight_at_risk
 
 _RIDGE = 1.0  # on whitened coefficients: it keeps them finite where a group has no censoring

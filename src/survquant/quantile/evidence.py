@@ -6,15 +6,14 @@ import numpy as np
 
 from survquant.arrays import Bools, Floats, Ints
 from survquant.data.cohort import Cohort
-from survquant.inference.replicates import Resampled
-from survquant.inference.small_samples import (
+from survquant.inference.few_events import (
     FEWEST_EVENTS,
     Headcount,
-    Leverage,
-    Method,
     has_enough_around,
     share_on_rarer_side,
 )
+from survquant.inference.few_units import Leverage, Method
+from survquant.inference.replicates import Resampled
 from survquant.inference.units import Units
 from survquant.inference.wald import Student
 from survquant.io.saved_models import saveable

@@ -15,8 +15,8 @@ from survquant.data.arguments import read_taus
 from survquant.data.columns import Frame
 from survquant.data.design import Covariates
 from survquant.errors import InputError, listing
+from survquant.inference.few_units import describe_units
 from survquant.inference.replicates import Resampled
-from survquant.inference.small_samples import describe_units
 from survquant.inference.units import Units
 from survquant.inference.wald import ChiSquare
 from survquant.kernels.blas import single_blas_thread

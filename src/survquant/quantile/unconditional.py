@@ -14,11 +14,11 @@ from survquant.data.cohort import Needs, read_cohort
 from survquant.data.columns import Frame
 from survquant.data.design import Design
 from survquant.data.estimated_weights import SamplingWeights
+from survquant.inference.few_units import describe_units
 from survquant.inference.recipe import model_call
 from survquant.inference.replicates import Resampled
 from survquant.inference.resampling import bootstrap
 from survquant.inference.result import Result
-from survquant.inference.small_samples import describe_units
 from survquant.inference.units import Units
 from survquant.quantile.estimator import Resampling, require_events
 from survquant.quantile.evidence import Sides

@@ -18,8 +18,9 @@ from survquant.data.formula import parse_formula, quote
 from survquant.data.naming import Naming
 from survquant.errors import InputError, check_choice, listing
 from survquant.inference.display import format_number
+from survquant.inference.few_events import FEW_AROUND, has_enough_around
+from survquant.inference.few_units import describe_units
 from survquant.inference.result import Result
-from survquant.inference.small_samples import FEW_AROUND, describe_units, has_enough_around
 from survquant.inference.wald import log_log_limits
 from survquant.regression import scenarios
 from survquant.regression.curve import Curve

@@ -11,16 +11,9 @@ import pandas as pd
 from survquant.arrays import Floats, Ints
 from survquant.data.cohort import Cohort
 from survquant.data.design import Covariates
+from survquant.inference.few_events import Headcount, allow_for_events, allow_for_events_jointly
+from survquant.inference.few_units import Allowance, Leverage, Method, robust_method
 from survquant.inference.linearised import Linearised
-from survquant.inference.small_samples import (
-    Allowance,
-    Headcount,
-    Leverage,
-    Method,
-    allow_for_events,
-    allow_for_events_jointly,
-    robust_method,
-)
 from survquant.inference.units import Units
 from survquant.inference.wald import NORMAL, ChiSquare, Student, wald_test
 from survquant.io.saved_models import saveable

@@ -10,8 +10,8 @@ from survquant.arrays import Bools, Floats, Ints
 from survquant.data.cohort import Cohort
 from survquant.hazards.censoring_choice import CLEAR, Dependence, describe_curves
 from survquant.hazards.censoring_groups import CensoringTest, censoring_sets
-from survquant.hazards.lingering import censoring_groups, solve_with_lingering, with_lingering
 from survquant.hazards.study import study_of
+from survquant.hazards.subdistribution import censoring_groups, solve_with_lingering, with_lingering
 from survquant.kernels.screen.block import RiskSets
 from survquant.kernels.screen.lingering import Censoring
 from survquant.screening.arranged_cohort import arrange

@@ -23,8 +23,8 @@ from survquant.hazards.significance import Estimates
 from survquant.hazards.solver import Solution, divide, refit, solve
 from survquant.hazards.study import Study
 from survquant.hazards.sweep import Sweep
+from survquant.inference.few_units import Method
 from survquant.inference.satterthwaite import Satterthwaite
-from survquant.inference.small_samples import Method
 from survquant.inference.wald import ChiSquare
 from survquant.kernels.blas import single_blas_thread
 

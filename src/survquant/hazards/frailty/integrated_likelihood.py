@@ -10,7 +10,7 @@ from survquant.arrays import Floats
 from survquant.hazards.frailty.grouping import Grouping
 from survquant.hazards.frailty.penalised_likelihood import FrailSolution, best_effects, maximise
 from survquant.hazards.problem import Problem
-from survquant.inference.newton import newton
+from survquant.inference.damped_newton import newton
 from survquant.inference.wald import critical_value
 
 # At this variance, two groups' hazards typically differ a hundred-fold.

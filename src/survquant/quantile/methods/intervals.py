@@ -17,7 +17,7 @@ from survquant.arrays import Floats
 from survquant.data.cohort import Cohort
 from survquant.data.splines_and_bands import sample_quantiles
 from survquant.errors import InputError, listing
-from survquant.inference.newton import newton
+from survquant.inference.damped_newton import newton
 from survquant.inference.resampling import Multipliers, bootstrap
 from survquant.inference.units import Units
 from survquant.kernels.blas import single_blas_thread

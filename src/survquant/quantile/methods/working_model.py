@@ -17,7 +17,7 @@ from scipy import special
 from survquant.arrays import Bools, Floats, Ints
 from survquant.data.splines_and_bands import sample_quantiles
 from survquant.errors import InputError
-from survquant.inference.newton import newton
+from survquant.inference.damped_newton import newton
 from survquant.quantile.methods.splines import Splines, natural_splines
 
 _EXACT_WIDTH = 1e-4  # an exact time is an interval this narrow, so one likelihood serves all rows

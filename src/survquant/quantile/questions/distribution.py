@@ -7,8 +7,8 @@ import numpy as np
 
 from survquant.arrays import Bools, Floats
 from survquant.curves.curve_tables import with_rounding
+from survquant.inference.few_events import has_enough_around
 from survquant.inference.replicates import MOST_FAILED
-from survquant.inference.small_samples import has_enough_around
 from survquant.io.saved_models import saveable
 from survquant.kernels.percentile_curves import failed_shares
 from survquant.quantile.estimator import Resampling

@@ -8,7 +8,7 @@ import numpy as np
 
 from survquant.arrays import Floats, Ints
 from survquant.curves.event_counts import ratio
-from survquant.inference.newton import newton
+from survquant.inference.damped_newton import newton
 from survquant.kernels.risk_sets.ordered_pairs import weigh_lower_ranks
 from survquant.regression.validation.at_risk import AtRisk
 

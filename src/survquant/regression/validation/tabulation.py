@@ -11,14 +11,9 @@ import pandas as pd
 from survquant.arrays import Floats, Ints
 from survquant.curves.influence import influence_weights
 from survquant.data.cohort import Cohort
-from survquant.inference.small_samples import (
-    FEWEST_EVENTS,
-    ONE_UNIT,
-    SLACK,
-    allow_for_events,
-    student_of_mean,
-)
-from survquant.inference.units import Units
+from survquant.inference.few_events import FEWEST_EVENTS, allow_for_events
+from survquant.inference.few_units import ONE_UNIT, student_of_mean
+from survquant.inference.units import SLACK, Units
 from survquant.regression.validation.metrics import Forecast, Score
 from survquant.regression.validation.observed import Observed
 from survquant.regression.validation.ordering import Estimate

@@ -14,8 +14,8 @@ from survquant.data.cohort import Cohort, Sample
 from survquant.data.columns import Frame, as_frame, series
 from survquant.errors import InputError, listing
 from survquant.inference.display import format_number
+from survquant.inference.few_units import describe_units
 from survquant.inference.resampling import read_seed
-from survquant.inference.small_samples import describe_units
 from survquant.inference.units import Units
 from survquant.regression.predictor import NoMarkersError, Predictor, Prognosis, Recipe
 from survquant.regression.validation.check_loss import read_horizon

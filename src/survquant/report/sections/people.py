@@ -7,7 +7,8 @@ import pandas as pd
 
 from survquant.curves.horizon import last_well_followed
 from survquant.data.formula import parse_condition, quote
-from survquant.inference.small_samples import AMPLE_EVENTS, describe_units
+from survquant.inference.few_events import AMPLE_EVENTS
+from survquant.inference.few_units import describe_units
 from survquant.inference.units import Units
 from survquant.report import typeset
 from survquant.report.draft import Draft

@@ -12,12 +12,12 @@ from survquant.curves.curve_tables import LOGARITHM
 from survquant.data.cohort import Cohort
 from survquant.data.columns import Factor
 from survquant.data.outcome import Outcome, outcome_terms
-from survquant.hazards.lingering import with_lingering
 from survquant.hazards.problem import Problem
 from survquant.hazards.significance import Estimates
+from survquant.hazards.subdistribution import with_lingering
 from survquant.hazards.time_effects import Course
 from survquant.inference.display import format_number
-from survquant.inference.small_samples import Headcount
+from survquant.inference.few_events import Headcount
 from survquant.inference.units import Units
 from survquant.regression.contract import Model
 from survquant.regression.wald_regression import Effects
