@@ -6,7 +6,7 @@ import numpy as np
 
 from survquant.arrays import Floats, Ints
 from survquant.kernels.jit import step_kernel
-from survquant.kernels.screen.vectors import (
+from survquant.kernels.vectors import (
     LANES,
     Lanes,
     adjacent,

@@ -29,7 +29,7 @@ from survquant.kernels.screen.lingering import (
 from survquant.kernels.screen.newton import maximise
 from survquant.kernels.screen.partial_likelihood import sweep
 from survquant.kernels.screen.score_test import NO_TEST, NullModel, score_block, weight_scale
-from survquant.kernels.screen.vectors import LANES, Lanes, any_lane, by_lane, workspaces
+from survquant.kernels.vectors import LANES, Lanes, any_lane, by_lane, workspaces
 
 
 class Fits(NamedTuple):

@@ -5,7 +5,7 @@ from survquant.kernels.screen.block import Block, RiskSets
 from survquant.kernels.screen.lingering import Lingering, lingering_influence
 from survquant.kernels.screen.newton import solve_covariates
 from survquant.kernels.screen.partial_likelihood import tie_share
-from survquant.kernels.screen.vectors import Lanes, by_lane, where
+from survquant.kernels.vectors import Lanes, by_lane, where
 
 
 @step_kernel

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from survquant.arrays import Bools, Floats, Ints
 from survquant.kernels.jit import inline_kernel, kernel, step_kernel
 from survquant.kernels.screen.block import RiskSets, load_features
-from survquant.kernels.screen.vectors import LANES, Lanes, by_lane, exp, log, where
+from survquant.kernels.vectors import LANES, Lanes, by_lane, exp, log, where
 
 _ROUNDING = 1e-12
 

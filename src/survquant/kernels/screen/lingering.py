@@ -11,7 +11,7 @@ from survquant.arrays import Bools, Floats, Ints
 from survquant.kernels.jit import inline_kernel, step_kernel
 from survquant.kernels.screen.block import Block, RiskSets
 from survquant.kernels.screen.partial_likelihood import add_deaths, add_row, clear, start_sweep
-from survquant.kernels.screen.vectors import Lanes, by_lane, log, where, workspaces
+from survquant.kernels.vectors import Lanes, by_lane, log, where, workspaces
 
 
 class Censoring(NamedTuple):

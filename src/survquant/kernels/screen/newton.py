@@ -9,7 +9,7 @@ from survquant.kernels.jit import inline_kernel, step_kernel
 from survquant.kernels.screen.block import Block, RiskSets
 from survquant.kernels.screen.lingering import Lingering, lingering_sweep
 from survquant.kernels.screen.partial_likelihood import sweep
-from survquant.kernels.screen.vectors import Lanes, any_lane, by_lane, size, where
+from survquant.kernels.vectors import Lanes, any_lane, by_lane, size, where
 
 RUNNING, CONVERGED, FLAT, COLLINEAR, INFINITE = range(5)
 

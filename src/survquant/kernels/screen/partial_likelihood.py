@@ -3,7 +3,7 @@
 from survquant.arrays import Floats
 from survquant.kernels.jit import inline_kernel, step_kernel
 from survquant.kernels.screen.block import Block, RiskSets
-from survquant.kernels.screen.vectors import (
+from survquant.kernels.vectors import (
     LOG_2,
     Lanes,
     any_lane,

@@ -17,7 +17,7 @@ from survquant.kernels.screen.chunk import Fits, any_layout, load_block, merge, 
 from survquant.kernels.screen.dfbeta import find_influence
 from survquant.kernels.screen.lingering import Censoring, Lingering, new_lingering
 from survquant.kernels.screen.newton import maximise
-from survquant.kernels.screen.vectors import LANES, by_lane, where, workspaces
+from survquant.kernels.vectors import LANES, by_lane, where, workspaces
 
 
 class WithFeature(NamedTuple):

@@ -11,7 +11,7 @@ from survquant.kernels.screen.block import Block, RiskSets
 from survquant.kernels.screen.newton import factorise, solve_covariates
 from survquant.kernels.screen.partial_likelihood import add_row, clear
 from survquant.kernels.screen.saddlepoint import tail_deviate
-from survquant.kernels.screen.vectors import LANES, Lanes, by_lane, where
+from survquant.kernels.vectors import LANES, Lanes, by_lane, where
 
 # The saddlepoint approximation is used where |z| + |skewness of the score| exceeds this.
 _TAIL = 2.5

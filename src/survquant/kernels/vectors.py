@@ -1,8 +1,9 @@
 """SIMD types for numba: a number and a boolean with a value in each of several "lanes".
 
-Kernels read as if they fitted one feature. Written as loops over the lanes instead, they spend
-most of their time checking that arrays do not overlap. LLVM splits these vectors to suit any
-processor. A plain number stands for the same value in every lane.
+A lane is a feature in a screen, and a row in the simplex. Kernels read as if they handled just one.
+Written as loops over the lanes instead, they spend most of their time checking that arrays do not
+overlap. LLVM splits these vectors to suit any processor. A plain number stands for the same value
+in every lane.
 """
 
 import itertools
@@ -132,6 +133,53 @@ def any_lane(typing: Any, flags: Any) -> Any:
         return cgutils.is_not_null(builder, builder.bitcast(value, ir.IntType(LANES)))
 
     return types.boolean(FLAGS), _lowering(emit)
+
+
+@_intrinsic
+def lane_bits(typing: Any, flags: Any) -> Any:
+    """The flags as the bits of a whole number, with the first lane lowest."""
+
+    def emit(builder: Any, value: Any) -> Any:
+        return builder.zext(builder.bitcast(value, ir.IntType(LANES)), ir.IntType(64))
+
+    return types.int64(FLAGS), _lowering(emit)
+
+
+@_intrinsic
+def least_lane(typing: Any, number: Any) -> Any:
+    def emit(builder: Any, value: Any) -> Any:
+        index = ir.IntType(32)
+        while half := value.type.count // 2:
+            picks = (ir.VectorType(index, half)(list(range(at, at + half))) for at in (0, half))
+            first, second = (builder.shuffle_vector(value, value, pick) for pick in picks)
+            value = builder.select(builder.fcmp_ordered("<", first, second), first, second)
+        return builder.extract_element(value, index(0))
+
+    return types.float64(NUMBERS), _lowering(emit)
+
+
+def _address(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, operands[0])
+    return builder.bitcast(builder.gep(array.data, [operands[1]]), _DOUBLES.as_pointer())
+
+
+@_intrinsic
+def read_lanes(typing: Any, values: Any, first: Any) -> Any:
+    """`values[first : first + LANES]` of a contiguous array, as one vector."""
+
+    def emit(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        return builder.load(_address(context, builder, signature, operands), align=8)
+
+    return NUMBERS(values, types.intp), emit
+
+
+@_intrinsic
+def write_lanes(typing: Any, values: Any, first: Any, number: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        builder.store(operands[2], _address(context, builder, signature, operands), align=8)
+        return context.get_dummy_value()
+
+    return types.none(values, types.intp, NUMBERS), emit
 
 
 @_intrinsic
