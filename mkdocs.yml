@@ -21,6 +21,12 @@ markdown_extensions:
   - toc:
       permalink: true
 
+hooks:
+  - docs/api_hook.py
+exclude_docs: |
+  *.py
+  __pycache__/
+
 plugins:
   - search
   - mkdocstrings:
@@ -28,7 +34,7 @@ plugins:
         python:
           paths: [src]
           options:
-            heading_level: 3
+            heading_level: 2
             show_root_heading: true
             show_root_full_path: false
             show_source: false
@@ -36,13 +42,7 @@ plugins:
             show_labels: false
             separate_signature: true
             line_length: 80
-            members_order: source
             docstring_section_style: list
-            filters:
-              - "!^_"
-              # What Result documents once, and what results offer only to other packages.
-              - "!^(title|notes|summary|summary_table|headings|beside_labels|group_words|naming|printed|document)$"
-              - "!^(of|combine|tabulate|resampled|fit_notes|design|values|places)$"
 
 nav:
   - Home: index.md
@@ -84,6 +84,7 @@ nav:
   - Markers:
       - screening.md
       - quantile-screening.md
+      - screening-questions.md
       - genotypes.md
       - joint-model.md
       - penalised.md
@@ -95,6 +96,7 @@ nav:
       - command-line.md
   - Reference:
       - api.md
+      - arguments.md
       - speed.md
       - Few events and few clusters: small-samples.md
       - Evidence: evidence.md
