@@ -1,5 +1,7 @@
 """Percentiles of Kaplan-Meier curves, and their differences."""
 
+import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -117,8 +119,15 @@ def describe(percentile: Percentile, level: float) -> Row:
     return {"estimate": estimate, **limits, "note": note}
 
 
-def difference(reference: Percentile, other: Percentile, level: float) -> Row:
-    """A difference in percentiles, with the interval that the multiplier bootstrap would give."""
+def differences(pairs: Sequence[tuple[Percentile, Percentile]], level: float) -> list[Row]:
+    """The second of each pair minus the first, with the multiplier bootstrap's interval."""
+    found = [_difference(*pair, level) for pair in pairs]
+    tabulated = iter(tabulate_gaps([gap for gap in found if isinstance(gap, Resampled)], level))
+    return [next(tabulated) if isinstance(gap, Resampled) else gap for gap in found]
+
+
+def _difference(reference: Percentile, other: Percentile, level: float) -> Resampled | Row:
+    """A difference with its replicates, or else the row that says why it has none."""
     sides, estimate = (other, reference), other.estimate - reference.estimate
     if short := [side for side in sides if np.isinf(side.estimate)]:
         note = f"not reached in {str(short[-1].group.label)!r}: {short[-1].shortfall()}"
@@ -135,27 +144,45 @@ def difference(reference: Percentile, other: Percentile, level: float) -> Row:
         for side, own in zip(sides, draws, strict=True)
     ]
     student = student_of_sum(parts, shared=abs(correlation) > 1e-9)
-    return tabulate_gap(estimate, draws, ranks, student, level)
+    return replicated_gap(estimate, draws, ranks, student)
 
 
+@functools.lru_cache(maxsize=1)  # independent groups always ask for zero
 def paired_ranks(correlation: float) -> Floats:
     """Evenly spread pairs of ranks, from 0 to 1, of a normal copula with this correlation."""
     angle = np.arcsin(correlation) / 2
     return special.ndtr(np.cos(angle) * _SCORES + np.sin(angle) * _SCORES[::-1])
 
 
-def tabulate_gap(
-    estimate: float, draws: list[Floats], ranks: Floats, student: Student, level: float
-) -> Row:
-    """The table row for a difference of percentiles, from their paired `draws` at `ranks`."""
+def replicated_gap(
+    estimate: float, draws: list[Floats], ranks: Floats, student: Student
+) -> Resampled:
+    """A difference of two percentiles and its replicates, from their paired `draws` at `ranks`."""
     # If neither replicate reaches tau, the one with the higher rank counts as the later.
     later = np.where(ranks[0] > ranks[1], np.inf, -np.inf)
     with np.errstate(invalid="ignore"):
         gaps = np.where(np.isinf(draws).all(axis=0), later, draws[0] - draws[1])
-    values = Resampled(np.array([estimate]), gaps[:, None], student)
-    row = {name: column.item() for name, column in values.columns(level).items()}
-    ends = [end for end in ("lower", "upper") if np.isinf(row[end])]
-    return row | {"note": f"{' and '.join(ends)} limit not reached" if ends else ""}
+    return Resampled(np.array([estimate]), gaps[:, None], student)
+
+
+def tabulate_gaps(gaps: Sequence[Resampled], level: float) -> list[Row]:
+    """The table row of each `replicated_gap`."""
+    if not gaps:
+        return []
+    together = Resampled(
+        np.hstack([gap.estimate for gap in gaps]),
+        np.hstack([gap.draws for gap in gaps]),
+        Student(
+            np.hstack([gap.student.df for gap in gaps]),
+            np.hstack([gap.student.stretch for gap in gaps]),
+        ),
+    )
+    columns = {name: column.tolist() for name, column in together.columns(level).items()}
+    rows = [{name: column[at] for name, column in columns.items()} for at in range(len(gaps))]
+    for row in rows:
+        ends = [end for end in ("lower", "upper") if np.isinf(row[end])]
+        row["note"] = f"{' and '.join(ends)} limit not reached" if ends else ""
+    return rows
 
 
 def without_interval(estimate: float, level: float, note: str) -> Row:

@@ -48,10 +48,10 @@ class IncidenceRates(Result):
 
     def table(self, *, level: float = 0.95) -> pd.DataFrame:
         """Each group's events, person-time and rate."""
-        counts = self._counts.drop(columns=["spread", "student"])
-        reach = np.array([student.reach(level) for student in self._counts["student"]])
-        events, spread = counts["events"].to_numpy(), self._counts["spread"].to_numpy()
-        person_time = counts["person_time"].to_numpy()
+        counts = {name: column.array for name, column in self._counts.items()}
+        reach = np.array([student.reach(level) for student in counts.pop("student")])
+        spread = np.asarray(counts.pop("spread"))
+        events, person_time = np.asarray(counts["events"]), np.asarray(counts["person_time"])
         scale = self.per / np.where(person_time > 0, person_time, np.nan)
         if self.robust:
             stretch = np.exp(reach * spread / np.where(events > 0, events, np.nan))
@@ -60,13 +60,9 @@ class IncidenceRates(Result):
             lower = np.where(events > 0, special.gammaincinv(events, (1 - level) / 2), 0)
             upper = special.gammaincinv(events + 1, (1 + level) / 2)
         faults = [person_time == 0, np.isnan(spread), np.isnan(upper)]
-        return counts.assign(
-            estimate=events * scale,
-            std_error=spread * scale,
-            lower=lower * scale,
-            upper=upper * scale,
-            note=np.select(faults, ["no time at risk", ONE_UNIT, "no events"], ""),
-        )
+        rates = {"estimate": events, "std_error": spread, "lower": lower, "upper": upper}
+        note = np.select(faults, ["no time at risk", ONE_UNIT, "no events"], "")
+        return pd.DataFrame(counts | {name: rates[name] * scale for name in rates} | {"note": note})
 
     def follow_up(self) -> pd.DataFrame:
         """The median and quartiles of follow-up by reverse Kaplan-Meier, then for all groups."""

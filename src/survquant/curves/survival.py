@@ -13,7 +13,7 @@ from survquant.curves.curve_tables import Columns, Curves, Steps, curve_fields, 
 from survquant.curves.event_counts import ratio
 from survquant.curves.groups import Group
 from survquant.curves.means import Mean, tabulate_mean_differences, tabulate_means
-from survquant.curves.percentile_intervals import Percentile, describe, difference, locate
+from survquant.curves.percentile_intervals import Percentile, describe, differences, locate
 from survquant.data.arguments import read_numbers, read_taus
 from survquant.data.cohort import Needs, read_cohort
 from survquant.data.columns import Frame
@@ -65,11 +65,10 @@ class KaplanMeier(Curves):
         """Each later group's percentiles minus those of the first."""
         shares, reference = read_taus(taus), self._reference().label
         first, *later = self._locate(shares)
+        pairs = [pair for group in later for pair in zip(first, group, strict=True)]
         return pd.DataFrame(
-            {"group": found.group.label, "reference": reference, "tau": tau}
-            | difference(base, found, level)
-            for group in later
-            for tau, base, found in zip(shares, first, group, strict=True)
+            {"group": found.group.label, "reference": reference, "tau": found.tau} | row
+            for (_, found), row in zip(pairs, differences(pairs, level), strict=True)
         )
 
     def restricted_mean(
@@ -230,11 +229,8 @@ def _cumulative_hazard(group: Group) -> Steps:
         variance = np.cumsum(table.hazard() / table.at_risk)
     else:
         variance = group.variances(1 / table.at_risk)
-    labels, estimate, std_error = (
-        {"group": group.label},
-        table.cumulative_hazard(),
-        np.sqrt(variance),
-    )
+    labels, estimate = {"group": group.label}, table.cumulative_hazard()
+    std_error = np.sqrt(variance)
     return Steps(labels, group, table.events, estimate, std_error, lambda _: 1 / table.at_risk)
 
 

@@ -245,9 +245,9 @@ def read_cohort(
         scope,
         intercept=needs.covariates == "intercept",
     )
-    first = int(design.intercept)
-    centre = design.intercept or needs.covariates == "baseline"
-    check_rank(covariates.x[:, first:], design.names[first:], centre=centre)
+    if len(design.names) > (first := int(design.intercept)):
+        centre = design.intercept or needs.covariates == "baseline"
+        check_rank(covariates.x[:, first:], design.names[first:], centre=centre)
     if id is not None:
         refuse_overlap(outcome, units[id], id, scope.index)
     subjects = None if id is None else units[id].codes

@@ -22,6 +22,7 @@ _CALENDAR_KINDS = {"date", "datetime", "datetime64", "timedelta", "timedelta64",
 _EXACT_WHOLE_NUMBERS = 2**53
 _MOST_DECIMALS = 6
 _MOST_DOSES = 5
+_LARGEST_COUNTED = 30
 # A number, with any currency before it and any unit after it, such as kg/m2. Only a unit that is
 # parted from the number may hold further digits, since 2020Q1 and 8140/3 are labels.
 _WITH_UNIT = re.compile(
@@ -41,7 +42,7 @@ class Factor:
     declared: bool = True
 
     def __getitem__(self, rows: Ints | Bools | slice) -> "Factor":
-        return replace(self, codes=self.codes[rows])
+        return Factor(self.codes[rows], self.levels, self.declared)
 
     @property
     def is_logical(self) -> bool:
@@ -149,6 +150,8 @@ def read_column(frame: pd.DataFrame, name: str) -> Values:
 
 def values_of(column: pd.Series, name: str) -> Values:
     """`read_column`, for a column that is already in hand."""
+    if column.dtype == np.float64:
+        return column.to_numpy()
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuf":
         return _read_numbers(column)
     if isinstance(column.dtype, pd.ArrowDtype) and hasattr(column.dtype.pyarrow_dtype, "ordered"):
@@ -235,6 +238,10 @@ def as_factor(values: Values) -> Factor:
     """Numbers as labels, with whole numbers written without a decimal point."""
     if isinstance(values, Factor):
         return values
+    if len(values) and values.min() >= 0 and values.max() <= _LARGEST_COUNTED:
+        codes = values.astype(np.int64)
+        if (codes == values).all():  # groups numbered 0, 1, 2 need no hashing or sorting
+            return Factor(codes, tuple(range(codes.max() + 1))).trimmed()
     codes, levels = pd.factorize(values, sort=True)
     whole = bool(np.all((np.abs(levels) < _EXACT_WHOLE_NUMBERS) & (levels == np.floor(levels))))
     labels = levels.astype(np.int64) if whole else levels

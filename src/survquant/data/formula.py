@@ -55,7 +55,7 @@ class Expression:
         """The name of the outermost function, if there is one."""
         return called(self.tree) if isinstance(self.tree, ast.Call) else None
 
-    @property
+    @functools.cached_property
     def spelling(self) -> str:
         """The text that a formula needs, with the backticks that the label leaves out."""
         return spell(self.tree)
@@ -87,11 +87,11 @@ class Formula:
     intercept: bool
     frailty: str | None = None
 
-    @property
+    @functools.cached_property
     def variables(self) -> tuple[Expression, ...]:
         return tuple(dict.fromkeys(variable for term in self.terms for variable in term))
 
-    @property
+    @functools.cached_property
     def columns(self) -> tuple[str, ...]:
         """The columns that the right side needs of a new row."""
         parts = (*self.variables, *self.strata, *self.offsets)

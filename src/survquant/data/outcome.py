@@ -169,12 +169,12 @@ def read_outcome(
         if censored is not None:
             raise InputError("Competing risks need the cause of each event: Surv(time, cause).")
     elif censored is None:
-        column = terms.event.spelling
+        column = terms.event
         event, meaning = read_events(
-            scope.values(terms.event),
-            terms.event.label,
+            scope.values(column),
+            column.label,
             scope.index,
-            lambda test: terms.spelled_with(f"{column} {test}"),
+            lambda test: terms.spelled_with(f"{column.spelling} {test}"),
         )
     else:
         labels = as_factor(scope.values(terms.event))
@@ -202,7 +202,7 @@ def _read_entry(part: Expression, scope: Scope) -> Floats:
 def _read_time(part: Expression, scope: Scope, signed: bool) -> Floats:
     time = scope.numbers(part)
     least = time.min()
-    if not np.isfinite([least, time.max()]).all():
+    if least == -np.inf or time.max() == np.inf:
         cause = " (the log of zero)" if _log_base(part) and least == -np.inf else ""
         refuse_rows(np.isinf(time), scope.index, f"{part.label} is infinite{cause}", _REMEDY)
     if least < 0 and not signed:
@@ -236,17 +236,16 @@ def _read_interval(terms: OutcomeTerms, scope: Scope) -> Outcome:
 def tie_times(columns: list[Floats]) -> list[Floats]:
     """Copies of the columns, in which times that differ only by rounding are equal."""
     pooled = np.concatenate(columns)
-    if not np.array_equal(pooled, np.rint(pooled)):
-        finite = np.isfinite(pooled)
-        ordered = np.sort(pooled[finite])
-        gaps = np.diff(ordered)
+    if (pooled != np.rint(pooled)).any():
+        ordered = pooled[np.isfinite(pooled)]
+        ordered.sort()
+        gaps = ordered[1:] - ordered[:-1]
         # The tolerance is relative to each time, or to the median time if that is larger. A time
         # near zero that came from a subtraction or a log has the rounding error of larger numbers.
         size = np.maximum(np.abs(ordered[1:]), abs(ordered[len(ordered) // 2]))
-        close = np.flatnonzero((gaps > 0) & (gaps <= _TIE_TOLERANCE * size))
-        if len(close):
-            _merge(pooled, ordered[close + 1], ordered[close])
-    return np.split(pooled, len(columns))
+        if (close := (gaps > 0) & (gaps <= _TIE_TOLERANCE * size)).any():
+            _merge(pooled, ordered[1:][close], ordered[:-1][close])
+    return list(pooled.reshape(len(columns), -1))
 
 
 def _merge(times: Floats, sources: Floats, targets: Floats) -> None:

@@ -48,7 +48,6 @@ def quote(column: str) -> str:
 
 def spell(tree: ast.expr) -> str:
     """An expression as a formula must spell it, with its backticks and quotation marks."""
-
     return ast.unparse(_Speller().visit(copy.deepcopy(tree)))
 
 

@@ -8,7 +8,7 @@ import functools
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
@@ -18,7 +18,8 @@ class _Users:
     """The thread limit is process-wide, so the first caller sets it and the last lifts it."""
 
     def __init__(self) -> None:
-        self.count, self.lock, self.limit = 0, threading.Lock(), ExitStack()
+        self.count, self.lock = 0, threading.Lock()
+        self.threads_before: list[int] = []
 
 
 _users = _Users()
@@ -27,8 +28,8 @@ if hasattr(os, "register_at_fork"):
 
 
 @functools.cache
-def _libraries() -> Any:
-    return ThreadpoolController().select(user_api="blas")
+def _libraries() -> list[Any]:
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 @contextmanager
@@ -36,7 +37,9 @@ def single_blas_thread() -> Iterator[None]:
     """A context, or with parentheses a decorator, within which BLAS uses one thread."""
     with _users.lock:
         if not _users.count:
-            _users.limit.enter_context(_libraries().limit(limits=1))
+            _users.threads_before = [library.num_threads for library in _libraries()]
+            for library in _libraries():
+                library.set_num_threads(1)
         _users.count += 1
     try:
         yield
@@ -44,4 +47,5 @@ def single_blas_thread() -> Iterator[None]:
         with _users.lock:
             _users.count -= 1
             if not _users.count:
-                _users.limit.close()
+                for library, threads in zip(_libraries(), _users.threads_before, strict=True):
+                    library.set_num_threads(threads)

@@ -27,7 +27,7 @@ _CORNERS = ("lower left", "upper right", "upper left", "lower right")
 
 @dataclass(frozen=True)
 class Finish:
-    """The user's choices, which `curves.curve_figures.Finishing` describes. None keeps the default."""
+    """The user's choices, which `Finishing` in `curves` describes. None keeps the default."""
 
     title: str | None = None
     xlabel: str | None = None

@@ -12,7 +12,12 @@ from scipy import special
 from survquant.arrays import Floats
 from survquant.curves.curve_figures import Finishing, draw_curves
 from survquant.curves.curve_tables import Columns, round_times, stack
-from survquant.curves.percentile_intervals import paired_ranks, tabulate_gap, without_interval
+from survquant.curves.percentile_intervals import (
+    paired_ranks,
+    replicated_gap,
+    tabulate_gaps,
+    without_interval,
+)
 from survquant.data.arguments import read_numbers, read_taus
 from survquant.data.formula import parse_formula, quote
 from survquant.data.naming import Naming
@@ -259,7 +264,7 @@ def _percentile_difference(
         shares = -np.expm1(-hazard * np.exp(special.ndtri(rank) * spread / ((1 - tau) * hazard)))
         times, failed = paths[side]
         draws.append(np.append(times, np.inf)[np.searchsorted(failed, shares)])
-    return tabulate_gap(estimate, draws, ranks, curve.student(base), level)
+    return tabulate_gaps([replicated_gap(estimate, draws, ranks, curve.student(base))], level)[0]
 
 
 def adjusted_curves(model: "Predictor", population: Population, by: Any) -> AdjustedCurves:

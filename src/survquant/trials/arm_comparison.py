@@ -110,7 +110,9 @@ class Trial:
         Each value of `within` has its own baseline hazard, or its own intercept.
         """
         data = self.people.data
-        prefix = "_" * max(len(str(name)) for name in data.columns)  # longer than any column's name
+        prefix = "_" * max(
+            len(str(name)) for name in data.columns.tolist()
+        )  # so that no name clashes
         added: dict[str, Any] = {f"{prefix}{at}": 1.0 * mark for at, mark in enumerate(marks)}
         terms = [*map(quote, added), *self._covariates(rows, within)]
         if within is not None and len(np.unique(within[rows])) > 1:
@@ -118,7 +120,9 @@ class Trial:
             terms.append(f"{'strata' if self.tau is None else 'factor'}({prefix}within)")
         outcome = self.people.cohort.design.formula.outcome
         assert outcome is not None
-        formula, frame = join(outcome.spelling, terms), data.assign(**added)[rows]
+        formula, frame = join(outcome.spelling, terms), data.take(np.flatnonzero(rows))
+        for name, column in added.items():
+            frame.insert(frame.shape[1], name, column[rows])
         if self.tau is None:
             return MarkedFit(cox(formula, frame, **self.options), range(len(marks)))
         from survquant.quantile.quantile_regression import quantile_regression
@@ -178,16 +182,16 @@ class Trial:
         changes = [] if self.tau is None else strata_as_factors(self.people.cohort.design)[1]
         if self.people.cohort.sampled:
             changes.append("Estimates are weighted. Counts are not, unless they say so.")
-        table = pd.DataFrame(effects).drop(columns="source", errors="ignore")
+        sources = {at: row.pop("source") for at, row in enumerate(effects) if "source" in row}
         return {
             "formula": self.people.formula,
             "sample": self.people.sample,
             "measure": self.measure,
             "tau": self.tau,
             "base": self.base,
-            "_effects": table,
+            "_effects": pd.DataFrame(effects),
             "_remarks": (*remarks, *changes),
-            "_sources": {at: row["source"] for at, row in enumerate(effects) if "source" in row},
+            "_sources": sources,
         }
 
 

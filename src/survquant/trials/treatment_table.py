@@ -42,18 +42,20 @@ class ArmEffects(Result):
         critical_value(level)  # The level is checked even if nothing was fitted.
         rows = self._effects
         columns = {name: np.full(len(rows), np.nan) for name in _ESTIMATES}
-        notes, tables = rows["note"].tolist(), {fit: fit.table(level) for fit in self._fits}
-        for at, (fit, place) in self._sources.items():
-            found = tables[fit].iloc[place]
+        notes = rows["note"].tolist()
+        for fit in self._fits:
+            places = {at: place for at, (source, place) in self._sources.items() if source is fit}
+            table, taken = fit.table(level), list(places.values())
             for name in _ESTIMATES:
-                columns[name][at] = found[name]
-            notes[at] = "; ".join(filter(None, [notes[at], found["note"]]))
+                columns[name][list(places)] = table[name].to_numpy()[taken]
+            for at, note in zip(places, table["note"].to_numpy()[taken], strict=True):
+                notes[at] = "; ".join(filter(None, [notes[at], note]))
         if self.base:
             name = "hazard_ratio" if self.tau is None else "time_ratio"
             columns = Scale(self.measure, name, self.base).with_ratios(columns)
-        table = rows.assign(**columns, note=notes)
-        last = [column for column in ("interaction_p_value", "note") if column in table]
-        return table[[*table.columns.drop(last), *last]]
+        counts = {name: column.array for name, column in rows.items() if name != "note"}
+        tests = {name: counts.pop(name) for name in counts.keys() & {"interaction_p_value"}}
+        return pd.DataFrame(counts | columns | tests | {"note": notes})
 
     def summary_table(self) -> pd.DataFrame:
         """The table as the plot shows it: counts side by side, and ratios for log ratios."""
