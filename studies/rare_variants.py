@@ -12,7 +12,7 @@ import numpy as np
 from studies import biobank
 from survquant.data.cohort import read_cohort
 from survquant.io.genotypes.calls import Calls
-from survquant.screening import hazards, large_cox, large_quantile, score
+from survquant.screening import hazard_screen, large_cox, large_quantile, score
 
 LEVELS = (1e-3, 1e-5)
 TAUS = np.array([0.01, 0.03])
@@ -42,7 +42,7 @@ def null_p_values(method, people, carriers, count, seed, *, risk=0) -> np.ndarra
     """
     data, order = biobank.cohort(people, 0.04, seed=seed), np.arange(people)
     if method == "cox":
-        cohort = read_cohort(biobank.formula(), data, hazards.NEEDS)
+        cohort = read_cohort(biobank.formula(), data, hazard_screen.NEEDS)
         screen = large_cox.prepare(cohort, order, per="unit", refit_below=0)
     else:
         cohort = read_cohort(biobank.formula(outcome="Surv(log(time), event)"), data, score.NEEDS)

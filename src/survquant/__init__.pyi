@@ -20,7 +20,7 @@ from .hazards.weighted import weighted_cox as weighted_cox
 from .imputation.impute import impute as impute
 from .imputation.pool import pool as pool
 from .io import portals as portals
-from .io.matrices.arrays import labelled as labelled
+from .io.matrices.labelled_arrays import labelled as labelled
 from .io.tables import read_table as read_table
 from .parametric.aft import aft as aft
 from .penalised_models.penalised_regression import penalised as penalised
@@ -34,7 +34,7 @@ from .report.export import export as export
 from .report.export import table_text as table_text
 from .report.export_gwas import export_gwas as export_gwas
 from .report.model_comparison import compare_models as compare_models
-from .screening.clusters import cluster_samples as cluster_samples
+from .screening.sample_clusters import cluster_samples as cluster_samples
 from .screening.screen import screen as screen
 from .stored.loading import load as load
 from .trials.effects import trial_effects as trial_effects

@@ -13,7 +13,7 @@ from scipy import sparse
 
 import survquant as sq
 from survquant.io.features import open_features
-from survquant.io.matrices import arrays
+from survquant.io.matrices import labelled_arrays
 
 FORMULA = "Surv(time, event) ~ x1"
 SAMPLES, NAMES = [f"s{at}" for at in range(300)], [f"g{at}" for at in range(4_000)]
@@ -32,8 +32,8 @@ def study():
 
 @pytest.fixture(autouse=True)
 def several_runs(monkeypatch):
-    monkeypatch.setattr(arrays, "_MOST_STORED", 30_000)
-    monkeypatch.setattr(arrays, "MOST_VALUES", 700_000)
+    monkeypatch.setattr(labelled_arrays, "_MOST_STORED", 30_000)
+    monkeypatch.setattr(labelled_arrays, "MOST_VALUES", 700_000)
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import survquant as sq
 from survquant.data.formula import parse_formula
-from survquant.screening.terms import column_names
+from survquant.screening.added_terms import column_names
 
 FORMULA = "Surv(time, event) ~ x1"
 

@@ -6,7 +6,7 @@ import pytest
 
 import survquant as sq
 from studies.joint_null import METHODS, covariate_coverage, false_findings, joint_table
-from survquant.screening.splits import aggregate, choose, draw_splits
+from survquant.screening.sample_splitting import aggregate, choose, draw_splits
 
 FORMULA = "Surv(time, event) ~ x1"
 

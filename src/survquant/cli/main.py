@@ -9,7 +9,7 @@ from survquant.cli import fit, terminal
 from survquant.cli.analyze import analyze
 from survquant.cli.options import command
 from survquant.cli.predict import predict
-from survquant.cli.screen import screen
+from survquant.cli.screen_command import screen
 from survquant.cli.validate import validate
 
 app = typer.Typer(

@@ -24,9 +24,9 @@ from survquant.io.matrices.annotated import (
     open_anndata,
     open_anndata_file,
 )
-from survquant.io.matrices.arrays import Labelled, open_labelled
 from survquant.io.matrices.chunks import Chunk, Loader, Matrix
 from survquant.io.matrices.frames import open_frame
+from survquant.io.matrices.labelled_arrays import Labelled, open_labelled
 from survquant.io.matrices.text import open_text
 from survquant.io.matrices.zarr import open_zarr
 from survquant.io.tables import file_kind, read_table

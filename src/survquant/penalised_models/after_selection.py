@@ -15,9 +15,9 @@ from survquant.inference.resampling import read_seed
 from survquant.inference.wald import Student, critical_value
 from survquant.penalised_models.families import QuantileFamily
 from survquant.penalised_models.training import Training
+from survquant.screening.added_terms import with_terms
 from survquant.screening.joint import MOST_MARKERS, MOST_SPLITS
-from survquant.screening.splits import aggregate
-from survquant.screening.terms import with_terms
+from survquant.screening.sample_splitting import aggregate
 
 Answer = TypeVar("Answer")
 

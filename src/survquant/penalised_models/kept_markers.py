@@ -21,7 +21,7 @@ from survquant.io.saved_models import saveable
 from survquant.io.transforms import AS_STORED, Preparation
 from survquant.penalised_models.new_values import NewValues
 from survquant.penalised_models.store import ONE_KIND, Standardised, Store, by_kind, read_store
-from survquant.screening.terms import unused_name
+from survquant.screening.added_terms import unused_name
 
 
 @saveable

@@ -37,7 +37,7 @@ from survquant.report.sections import (
     diagnostics,
     doses,
     hazards,
-    markers,
+    marker_screen,
     methods,
     missing_values,
     other_terms,
@@ -74,7 +74,7 @@ _SECTIONS = (
     trial,
     other_terms,
     diagnostics,
-    markers,
+    marker_screen,
     signature,
     methods,
 )

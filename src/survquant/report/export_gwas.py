@@ -13,7 +13,7 @@ from survquant.io.files.opening import PathLike
 from survquant.report.saving import check_writable, save
 
 if TYPE_CHECKING:
-    from survquant.screening.result import ScreenResult
+    from survquant.screening.screen_result import ScreenResult
 
 
 def export_gwas(result: "ScreenResult", path: PathLike) -> Path:

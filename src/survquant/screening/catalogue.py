@@ -34,13 +34,13 @@ class Entry:
 METHODS = {
     "cox": Entry(
         "Cox screen",
-        "hazards",
+        "hazard_screen",
         _HAZARD_EFFECT,
         {"per": "unit", "ph_test": False, "interaction": None, "cause": None, "censored": None},
     ),
     "weighted-cox": Entry(
         "Weighted Cox screen",
-        "hazards",
+        "hazard_screen",
         _HAZARD_EFFECT,
         {"per": "unit", "weighting": "ahr", "compare": False, "interaction": None},
     ),

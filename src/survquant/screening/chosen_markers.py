@@ -12,8 +12,8 @@ from survquant.data.missing_codes import mark_checked
 from survquant.errors import InputError
 from survquant.inference.resampling import DEFAULT_REPLICATES
 from survquant.regression.fitted_regression import Regression
+from survquant.screening.added_terms import unused_name, with_terms
 from survquant.screening.inputs import ScreenInputs
-from survquant.screening.terms import unused_name, with_terms
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from survquant.io.transforms import unit_ranks
 from survquant.kernels.screen.chunk import Fits
 from survquant.kernels.screen.newton import COLLINEAR, CONVERGED, FLAT, INFINITE
 from survquant.kernels.screen.products import fit_products
-from survquant.screening.hazards import HazardScreen, corrected_ratio
+from survquant.screening.hazard_screen import HazardScreen, corrected_ratio
 from survquant.screening.method import Values
 from survquant.screening.treatment import Treatment
 

@@ -16,9 +16,9 @@ from survquant.data.naming import Naming, with_labels
 from survquant.errors import InputError, listing
 from survquant.quantile.model import observed_range, round_taus
 from survquant.regression.scale import Scale
+from survquant.screening.added_terms import unused_name, with_terms
 from survquant.screening.catalogue import UNITS
 from survquant.screening.chosen_markers import Markers, fit_model
-from survquant.screening.terms import unused_name, with_terms
 from survquant.screening.treatment import Treatment
 
 if TYPE_CHECKING:
@@ -110,8 +110,8 @@ class Hits:
 
     def plot_effects(self) -> "Figure":
         """Each marker's effect at every percentile that the cohort reaches."""
-        from survquant.plots.hits import plot_by_percentile
         from survquant.plots.quantile import with_band
+        from survquant.plots.selected_markers import plot_by_percentile
 
         taus = round_taus(*observed_range(self.markers.inputs.cohort), _PLOTTED_TAUS)
         fits, left_out = self._percentile_fits(taus)
@@ -122,7 +122,7 @@ class Hits:
 
     def plot_forest(self, taus: Sequence[float]) -> "Figure":
         """Each marker's hazard ratio, or its effect at each of the screen's `taus`."""
-        from survquant.plots.hits import plot_selected
+        from survquant.plots.selected_markers import plot_selected
 
         table, scale, step = self._at_percentiles(taus) if taus else self._on_hazards()
         note = (

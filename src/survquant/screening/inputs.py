@@ -20,7 +20,7 @@ from survquant.errors import InputError
 from survquant.inference.parallel import with_progress
 from survquant.io.features import FeatureSource, Loader, SampleMatch, open_features
 from survquant.io.matrices.annotated import is_anndata
-from survquant.io.matrices.arrays import Labelled
+from survquant.io.matrices.labelled_arrays import Labelled
 from survquant.io.transforms import AS_STORED, Preparation
 from survquant.screening.catalogue import METHODS
 from survquant.screening.executors import run_tasks

@@ -22,7 +22,7 @@ from survquant.screening.chosen_markers import Markers, fit_model
 from survquant.screening.inputs import ScreenInputs
 from survquant.screening.joint_predictions import Chosen, Signature
 from survquant.screening.method import MEANINGS
-from survquant.screening.splits import Split, aggregate, choose, draw_splits
+from survquant.screening.sample_splitting import Split, aggregate, choose, draw_splits
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -205,7 +205,7 @@ class JointModel(Signature):
             tau: Draw only this percentile's model.
             level: The confidence level.
         """
-        from survquant.plots.hits import plot_selected
+        from survquant.plots.selected_markers import plot_selected
 
         table, naming = self.table(level=level).query("term != 'Intercept'"), self.naming
         if tau is not None:

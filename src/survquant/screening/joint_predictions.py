@@ -23,10 +23,10 @@ from survquant.regression.point_curves import point_curves
 from survquant.regression.population import Population
 from survquant.regression.predictions import Predicted, check_size
 from survquant.regression.predictor import NO_RECIPE, Predictor, Prognosis, Recipe
+from survquant.screening.added_terms import formula_name
 from survquant.screening.chosen_markers import Markers, fit_model
 from survquant.screening.inputs import ScreenInputs
-from survquant.screening.splits import Split, screen_rows
-from survquant.screening.terms import formula_name
+from survquant.screening.sample_splitting import Split, screen_rows
 
 Fits = Sequence[tuple[Regression, Regression | None]]
 

@@ -23,8 +23,8 @@ from survquant.screening.catalogue import METHODS
 from survquant.screening.first_pass import screen_features
 from survquant.screening.inputs import ScreenInputs, read_inputs
 from survquant.screening.large_cohorts import prepare_screen
-from survquant.screening.result import ScreenResult
-from survquant.screening.table import tabulate
+from survquant.screening.screen_result import ScreenResult
+from survquant.screening.tabulation import tabulate
 from survquant.screening.treatment import with_treatment
 
 _MOST_TAUS = 20

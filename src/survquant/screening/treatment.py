@@ -10,7 +10,7 @@ from survquant.data.design import Design, Levels, build_design
 from survquant.data.expressions import Scope
 from survquant.data.formula import Expression, Formula, parse_formula, quote
 from survquant.errors import InputError, listing
-from survquant.screening.terms import with_terms
+from survquant.screening.added_terms import with_terms
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,8 +13,8 @@ from survquant.arrays import Ints
 from survquant.data.samples import as_text, find_samples, share_known
 from survquant.errors import InputError, import_extra, listing
 from survquant.io.files.opening import reading
-from survquant.io.matrices.arrays import read_array
 from survquant.io.matrices.chunks import Loader, Matrix
+from survquant.io.matrices.labelled_arrays import read_array
 
 
 def is_anndata(source: Any) -> bool:

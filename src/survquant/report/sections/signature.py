@@ -7,7 +7,7 @@ from survquant.data.columns import as_frame, series
 from survquant.report import typeset
 from survquant.report.draft import Draft
 from survquant.report.script import LIBRARY, Step
-from survquant.report.sections.markers import first_analysis
+from survquant.report.sections.marker_screen import first_analysis
 from survquant.report.typeset import Cell, Row
 
 _SHOWN = 20

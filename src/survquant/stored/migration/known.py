@@ -28,6 +28,8 @@ _MOVED = {
     "quantile.questions.dose_response": "regression.dose_response",
     "quantile.questions.interaction": "regression.interaction",
     "quantile.regression": "quantile.quantile_regression",
+    "screening.clusters": "screening.sample_clusters",
+    "screening.result": "screening.screen_result",
 }
 
 # Single classes that moved, or that have a stand-in.
@@ -166,11 +168,11 @@ _OURS = {
     "report.draft": "Picture Section Table Text",
     "report.model_comparison": "ModelComparison",
     "report.result": "Report",
-    "screening.clusters": "Clusters",
+    "screening.sample_clusters": "Clusters",
     "screening.inputs": "ScreenInputs",
     "screening.joint": "JointModel",
     "screening.chosen_markers": "Markers",
-    "screening.result": "ScreenResult",
+    "screening.screen_result": "ScreenResult",
     "screening.joint_predictions": "Chosen",
     "trials.effects": "TrialEffects",
     "trials.marked": "MarkedFit",

@@ -21,7 +21,7 @@ from survquant.errors import InputError, check_choice, listing
 from survquant.inference.parallel import parallel_map, with_progress
 from survquant.inference.result import Result
 from survquant.io.features import FeatureSource, Loader, open_features
-from survquant.screening.terms import unused_name, with_terms
+from survquant.screening.added_terms import unused_name, with_terms
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -13,6 +13,7 @@ from survquant.inference.display import printable
 from survquant.inference.result import Result
 from survquant.io.features import SampleMatch
 from survquant.kernels.screen.statuses import Status
+from survquant.screening.added_terms import column_names
 from survquant.screening.catalogue import effect_of, title_of
 from survquant.screening.chosen_markers import Markers
 from survquant.screening.discovery import inflation_factor
@@ -28,7 +29,6 @@ from survquant.screening.method import (
     sort_keys,
     strongest,
 )
-from survquant.screening.terms import column_names
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -11,7 +11,7 @@ from survquant.report.sentences import SIGNIFICANCE, at_percentile, capital
 from survquant.report.typeset import Cell, Row
 from survquant.screening.adaptive import MARGINAL
 from survquant.screening.catalogue import METHODS, title_of
-from survquant.screening.result import HITS_SHOWN
+from survquant.screening.screen_result import HITS_SHOWN
 
 _SHOWN = 10
 _CAPTIONS = {
