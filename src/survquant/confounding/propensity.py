@@ -139,6 +139,7 @@ def _estimate(formula: str, frame: pd.DataFrame, **options: Any) -> WeightedTabl
         treatment=assignment.label,
         population=populations[options["target"]],
         groups=groups,
+        confounders=model.x[1:],
         chances=model.chances,
         differences=standardised_differences(assignment.terms, groups, weights),
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ import pandas as pd
 import survquant
 from survquant.arrays import Floats
 from survquant.confounding.balance import BALANCED, balance_table, effective_sizes
+from survquant.confounding.dropout import allow_for_dropout
 from survquant.data.cohort import Sample
 from survquant.data.columns import Factor, Frame
 from survquant.data.estimated_weights import EstimatedWeights, Matched, WeightedRows
@@ -29,6 +31,7 @@ class WeightedTable:
     Attributes:
         treatment: The name of the groups' column.
         population: Whom the groups are made to resemble, in words.
+        confounders: The model's standardised columns, by subjects.
         chances: Each subject's chance of each group, as groups by subjects.
         differences: The `standardised_differences`.
     """
@@ -38,6 +41,7 @@ class WeightedTable:
     treatment: str
     population: str
     groups: Factor
+    confounders: Floats
     chances: Floats
     differences: dict[str, Floats]
 
@@ -174,5 +178,7 @@ class PropensityWeights(Result, EstimatedWeights):
     def match(self, frame: pd.DataFrame) -> Matched:
         if self._is_imputed:
             raise InputError(f"The weights differ between imputations. {_SAME_IMPUTATIONS}")
-        rows = self._tables[0].rows
-        return Matched(rows, frame, rows.subjects_in(frame), self._remarks)
+        (table,) = self._tables
+        subjects = table.rows.subjects_in(frame)
+        with_dropout = partial(allow_for_dropout, table.groups.codes, table.confounders, subjects)
+        return Matched(table.rows, frame, subjects, self._remarks, with_dropout)

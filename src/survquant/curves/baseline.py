@@ -180,7 +180,7 @@ def baseline_table(
     cohort = read_cohort(
         formula,
         frame,
-        Needs("baseline_table", tuple(SPELLINGS), "groups"),
+        Needs("baseline_table", tuple(SPELLINGS), "groups", at_entry=True),
         where=where,
         frequency_weights=frequency_weights,
         sampling_weights=sampling_weights,

@@ -170,6 +170,7 @@ class Needs:
         specials: Which of "strata", "offset" and "frailty" apply.
         undo_logs: Read `Surv(log(time), event)` as `Surv(time, event)`, once it is checked, for a
             model that depends only on the order of the times.
+        at_entry: The call describes subjects as they enter, so their dropout needs no weights.
     """
 
     name: str
@@ -177,6 +178,7 @@ class Needs:
     covariates: Literal["groups", "intercept", "baseline"]
     specials: Collection[str] = ()
     undo_logs: bool = False
+    at_entry: bool = False
 
 
 def read_cohort(
@@ -269,7 +271,7 @@ def read_cohort(
         estimation = matched.estimation(selection.positions(rows), id, cluster)
         uncounted = replace(uncounted, weighting=matched.remarks)
         columns |= {name: series(whole, name) for name in matched.source.columns}
-    return Cohort(
+    cohort = Cohort(
         outcome=outcome,
         design=replace(design, formula=parsed) if is_curve else design,
         x=covariates.x,
@@ -290,6 +292,7 @@ def read_cohort(
         columns=None if is_curve else {name: _kept(column) for name, column in columns.items()},
         estimation=estimation,
     )
+    return cohort if matched is None or needs.at_entry else matched.with_dropout(cohort)
 
 
 def _labels_as_written(frame: pd.DataFrame, read: dict[str, pd.Series]) -> dict[str, str] | None:

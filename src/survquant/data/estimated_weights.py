@@ -5,9 +5,9 @@ Sorting or filtering a table cannot then give a patient somebody else's weight.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -101,13 +101,16 @@ class WeightedRows:
 class Matched:
     """Estimated weights, with the subject in each row of a table, or -1 where there is none.
 
-    `remarks` are what the summary of a weighted model must say about them.
+    Attributes:
+        remarks: What the summary of a weighted model must say about them.
+        with_dropout: From a `Cohort` of that table to one whose weights allow for dropout too.
     """
 
     source: WeightedRows
     frame: pd.DataFrame
     subjects: Ints
     remarks: tuple[str, ...]
+    with_dropout: Callable[[Any], Any]
 
     def weights(self) -> Floats:
         return np.append(self.source.by_subject, np.nan)[self.subjects]

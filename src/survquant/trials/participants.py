@@ -19,7 +19,9 @@ from survquant.data.selection import select
 from survquant.errors import InputError
 from survquant.inference.result import Result
 
-_NEEDS = Needs("participants", tuple(SPELLINGS), "baseline", ("strata", "offset", "frailty"))
+_NEEDS = Needs(
+    "participants", tuple(SPELLINGS), "baseline", ("strata", "offset", "frailty"), at_entry=True
+)
 _OF_SELECTION = "the condition "
 
 
