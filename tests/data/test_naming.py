@@ -105,7 +105,7 @@ def test_a_result_can_be_labelled_later_and_is_not_changed(data):
 def test_the_users_labels_replace_the_files_by_code_or_by_label():
     frame = sq.datasets.load("rotterdam")[["size", "age"]]
     codes = {"size": {"<=20": 1, "20-50": 2, ">50": 3}, "age": {"90 or older": 90}}
-    frame = file_labels.with_labels(frame, {"size": "SIZE", "age": "AGE"}, codes)
+    frame = file_labels.with_file_labels(frame, {"size": "SIZE", "age": "AGE"}, codes)
     words = labels_of(sq.with_labels(frame, {"size": {1: "T1", "20-50": "T2"}, "age": "Age"}))
     wanted = {"size": "SIZE", "size[<=20]": "T1", "size[20-50]": "T2", "age": "Age"}
     assert words.items() >= (wanted | {"age[90]": "90 or older"}).items()

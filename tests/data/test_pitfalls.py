@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 import survquant as sq
 from survquant.cli.main import app
-from survquant.data.labels import with_labels
+from survquant.data.labels import with_file_labels
 
 LUNG = sq.datasets.load("lung")[["time", "event", "age", "sex", "ecog", "weight_loss"]]
 LUNG = LUNG.assign(USUBJID=[f"S{at}" for at in range(len(LUNG))])
@@ -292,7 +292,7 @@ def test_units_are_refused_however_they_are_spelled(units):
 def test_a_code_labelled_unknown_has_no_place_in_an_order():
     codes = {"I": 1, "II": 2, "Died, stage unknown": 3, "9. Not stated": 9}
     stage = pd.Categorical(np.resize(list(codes), len(LUNG)), list(codes))
-    data = with_labels(LUNG.assign(stage=stage), values={"stage": codes})
+    data = with_file_labels(LUNG.assign(stage=stage), values={"stage": codes})
     clean = LUNG.assign(stage=np.resize([1, 2, 3, np.nan], len(LUNG)))
     formula = "Surv(time, event) ~ I(stage >= 2)"
     assert_same_fit(formula, data, formula, clean)

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 import survquant as sq
 from survquant.cli.main import app
-from survquant.data.labels import with_labels
+from survquant.data.labels import with_file_labels
 
 LUNG, MGUS = sq.datasets.load("lung"), sq.datasets.load("mgus")
 STATES = {"In follow-up": 0, "Progressed": 1, "Died": 2, "Emigrated": 3}
@@ -20,7 +20,7 @@ def labelled(frame, column, codes):
     """As `read_table` gives a Stata column whose values all have labels."""
     labels = frame[column].map({code: label for label, code in codes.items()})
     present = [label for label in codes if label in set(labels)]
-    return with_labels(
+    return with_file_labels(
         frame.assign(**{column: pd.Categorical(labels, present)}), {}, {column: codes}
     )
 
@@ -40,7 +40,7 @@ def estimates(fit):
 )
 def test_codes_and_labels_both_compare(written, meant):
     expected = estimates(sq.cox(f"Surv(time, {meant}) ~ sex", MGUS))
-    for data in (labelled(MGUS, "cause", STATES), with_labels(MGUS, {}, {"cause": STATES})):
+    for data in (labelled(MGUS, "cause", STATES), with_file_labels(MGUS, {}, {"cause": STATES})):
         assert_allclose(estimates(sq.cox(f"Surv(time, {written}) ~ sex", data)), expected)
 
 

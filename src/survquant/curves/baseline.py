@@ -30,6 +30,7 @@ from survquant.data.expressions import Scope
 from survquant.data.formula import Expression, parse_formula
 from survquant.data.naming import labels_of
 from survquant.data.outcome import SPELLINGS
+from survquant.data.subjects import first_time
 from survquant.errors import InputError
 from survquant.inference.display import format_number
 from survquant.inference.result import Result
@@ -37,15 +38,8 @@ from survquant.inference.result import Result
 MAX_CATEGORIES = 100
 _COLUMNS = [
     *("term", "level", "group", "n", "missing", "count", "weighted_n", "weighted_count", "percent"),
-    *(
-        "mean",
-        "sd",
-        "median",
-        "lower_quartile",
-        "upper_quartile",
-        "standardised_difference",
-        "note",
-    ),
+    *("mean", "sd", "median", "lower_quartile", "upper_quartile"),
+    *("standardised_difference", "note"),
 ]
 
 
@@ -215,9 +209,7 @@ def baseline_table(
 def _first_rows(cohort: Cohort) -> Ints:
     if cohort.subjects is None:
         return np.arange(len(cohort.rows))
-    earliest = np.full(cohort.subjects.max() + 1, np.inf)
-    np.minimum.at(earliest, cohort.subjects, cohort.outcome.time)
-    return np.flatnonzero(cohort.outcome.time == earliest[cohort.subjects])
+    return np.flatnonzero(cohort.outcome.time == first_time(cohort.subjects, cohort.outcome.time))
 
 
 def _read_terms(
@@ -242,7 +234,7 @@ def _checked(values: Values, term: str, index: pd.Index) -> Values:
             raise InputError(f"{term} cannot be described. Give its column instead.")
         refuse_rows(np.isinf(values), index, f"{term} is infinite", "Correct those rows.")
         known = values[~np.isnan(values)]
-        return as_factor(values) if len(known) and np.all(known * known == known) else values
+        return as_factor(values) if len(known) and ((known == 0) | (known == 1)).all() else values
     factor = values.trimmed()
     check_not_numbers(factor, term, index)
     check_spelling(factor, term, index)

@@ -15,7 +15,6 @@ from survquant.curves.curve_figures import Finishing, draw_curves
 from survquant.curves.groups import Group, split_groups
 from survquant.data.arguments import read_numbers
 from survquant.data.cohort import Cohort
-from survquant.data.design import short_label
 from survquant.errors import InputError, listing
 from survquant.inference.averages import Average
 from survquant.inference.display import format_number
@@ -38,8 +37,8 @@ class Steps:
     Attributes:
         labels: The columns that name the curve in a table.
         events: The events that it counts at each time.
-        effects: A function from the curve's value at some time to the change in that value from one
-            more earlier event, as causes by event times.
+        effects: Given the curve's value at some time, how much one more event would change that
+            value, by the event's cause and time. Covariances between groups come from these.
     """
 
     labels: dict[str, Hashable]
@@ -65,7 +64,6 @@ class Curves(Result):
     groups: tuple[Group, ...]
     origin: float
     time_label: str
-    group_label: str
     cautions: tuple[str, ...]
 
     _START: ClassVar[float]
@@ -241,7 +239,6 @@ def curve_fields(formula: str, cohort: Cohort) -> dict[str, Any]:
         "groups": groups,
         "origin": float(origin),
         "time_label": outcome.label,
-        "group_label": group_label(cohort),
         "cautions": tuple(describe_units(Units.of(cohort))),
     }
 
@@ -249,12 +246,6 @@ def curve_fields(formula: str, cohort: Cohort) -> dict[str, Any]:
 def refuse_log_time(label: str, what: str) -> None:
     if LOGARITHM.search(label):
         raise InputError(f"{what} needs the times themselves, not {label}. Leave out the log.")
-
-
-def group_label(cohort: Cohort) -> str:
-    """The name of the grouping variable, or "" if there are several, which the labels name."""
-    variables = cohort.design.formula.variables
-    return short_label(variables[0]) if len(variables) == 1 else ""
 
 
 def follow_up_ends(group: Group) -> str:

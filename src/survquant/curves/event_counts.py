@@ -31,6 +31,10 @@ class EventTable:
         """The Kaplan-Meier curve at each time."""
         return np.cumprod(1 - self.hazard(), dtype=np.float64)
 
+    def survival_before(self) -> Floats:
+        """S(t−), the Kaplan-Meier curve just before each time."""
+        return np.append(1.0, self.survival()[:-1])
+
     def cumulative_hazard(self) -> Floats:
         """The Nelson-Aalen curve at each time."""
         return np.cumsum(self.hazard())

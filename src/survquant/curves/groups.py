@@ -10,6 +10,7 @@ from survquant.curves.event_counts import EventTable, distinct, ratio, sum_later
 from survquant.curves.influence import Influence, influence_weights
 from survquant.data.cohort import Cohort
 from survquant.data.columns import Factor
+from survquant.data.subjects import number_of_subjects, successive_rows
 from survquant.inference.few_units import student_of_mean
 from survquant.inference.units import Units
 from survquant.inference.wald import NORMAL, Student
@@ -57,9 +58,9 @@ class Group:
         return float((NORMAL if self.influence is None else self.student).reach(level))
 
     def followed(self, times: Floats) -> Floats:
-        """The effective number of subjects whose state is known at each time (Peto's)."""
+        """Peto's effective sample size at each time: the number at risk over survival."""
         table = self.table
-        known = ratio(table.at_risk, np.append(1.0, table.survival()[:-1]))
+        known = ratio(table.at_risk, table.survival_before())
         last = np.searchsorted(table.times, times).clip(max=len(known) - 1)
         return np.maximum(known[last] / self.typical_weight, 1)
 
@@ -86,7 +87,8 @@ class Group:
     def covariances(self, *effects: Floats) -> dict[tuple[int, int], Floats]:
         """For each pair i ≤ j, the covariance up to each time of two sums over events.
 
-        Each of `effects` is shaped like `by_cause`, and says what one event adds to its sum.
+        To first order, a curve is a weighted sum of its events. Each of `effects` has the weights
+        of one such sum, by cause and time. Without `influence`, this is Greenwood's formula.
         """
         if self.influence is not None:
             paths = self.influence.covariances(list(effects))
@@ -139,11 +141,7 @@ def take(values: np.ndarray | None, rows: Rows) -> np.ndarray | None:
 def count_subjects(cohort: Cohort, rows: Rows) -> float:
     """How many subjects have any of these rows, with frequency weights."""
     counts = None if cohort.sampled else take(cohort.weights, rows)
-    if cohort.subjects is None:
-        return len(cohort.rows[rows]) if counts is None else float(counts.sum())
-    largest = np.zeros(cohort.subjects.max() + 1)
-    np.maximum.at(largest, cohort.subjects[rows], 1.0 if counts is None else counts)
-    return int(largest.sum()) if counts is None else float(largest.sum())
+    return number_of_subjects(len(cohort.rows[rows]), take(cohort.subjects, rows), counts)
 
 
 def split_groups(cohort: Cohort) -> tuple[Group, ...]:
@@ -156,11 +154,9 @@ def _continued(cohort: Cohort) -> Bools | None:
     subjects, entry, time = cohort.subjects, cohort.outcome.entry, cohort.outcome.time
     if subjects is None or entry is None or cohort.groups is None:
         return None
-    order, groups = np.lexsort((time, subjects)), cohort.groups.codes
-    this, following = order[:-1], order[1:]
-    same = (subjects[this] == subjects[following]) & (groups[this] == groups[following])
+    (this, following), groups = successive_rows(subjects, time), cohort.groups.codes
     continued = np.zeros(len(time), dtype=bool)
-    continued[this] = same & (time[this] == entry[following])
+    continued[this] = (groups[this] == groups[following]) & (time[this] == entry[following])
     return continued
 
 
@@ -198,7 +194,17 @@ def _tabulate(
             unit_count=len(units),
             estimation=own.estimation,
         )
-    subjects = count_subjects(cohort, rows)
-    observed = line.tabulate(event) if cohort.sampled else table
-    small = student_of_mean(own), own.typical_weight(event), observed, own.oversampling(event)
-    return Group(label, subjects, events, table, by_cause, censored, entries, influence, *small)
+    return Group(
+        label=label,
+        subjects=count_subjects(cohort, rows),
+        events=events,
+        table=table,
+        by_cause=by_cause,
+        censored=censored,
+        entries=entries,
+        influence=influence,
+        student=student_of_mean(own),
+        typical_weight=own.typical_weight(event),
+        observed=line.tabulate(event) if cohort.sampled else table,
+        oversampling=own.oversampling(event),
+    )

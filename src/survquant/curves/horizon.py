@@ -8,7 +8,7 @@ from survquant.data.cohort import Cohort
 from survquant.data.columns import Factor
 from survquant.inference.few_events import AMPLE_EVENTS, FEWEST_EVENTS
 
-# One subject leaves at the time in question, and an ample number remain after it.
+# The last subject to count leaves at the horizon, so one more than an ample number is needed.
 _ENOUGH_AT_RISK = AMPLE_EVENTS + 1
 # An average hazard ratio weights an event by the inverse of the share that is still followed.
 # Without this floor on the share, a large cohort's last ten subjects could outweigh thousands.

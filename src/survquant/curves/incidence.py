@@ -17,6 +17,7 @@ from survquant.data.arguments import read_numbers
 from survquant.data.cohort import Cohort, Needs, read_cohort
 from survquant.data.columns import Frame, refuse_rows
 from survquant.data.estimated_weights import SamplingWeights
+from survquant.data.subjects import first_time
 from survquant.errors import InputError
 from survquant.inference.recipe import model_call
 
@@ -114,7 +115,7 @@ class CumulativeIncidence(Curves):
 
 def _incidence(group: Group, place: int, cause: Hashable) -> Steps:
     table, events = group.table, group.by_cause[place]
-    jump = np.append(1.0, table.survival()[:-1]) / table.at_risk
+    jump = table.survival_before() / table.at_risk
     incidence = np.cumsum(jump * events)
     incidence[incidence > 1 - 1e-12] = 1
     # An event at s adds its own jump, and shrinks the later rise F(t) − F(s) by a share `loss`.
@@ -184,8 +185,6 @@ def _refuse_later_rows(cohort: Cohort) -> None:
     if cohort.subjects is None:
         return
     time, event = cohort.outcome.time, cohort.outcome.event
-    first = np.full(cohort.subjects.max() + 1, np.inf)
-    np.minimum.at(first, cohort.subjects[event], time[event])
     problem = "A subject is followed after an event"
     remedy = "Competing risks concern the first event, so remove those rows."
-    refuse_rows(time > first[cohort.subjects], cohort.index, problem, remedy)
+    refuse_rows(time > first_time(cohort.subjects, time, event), cohort.index, problem, remedy)

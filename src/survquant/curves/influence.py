@@ -72,25 +72,26 @@ class Influence:
     def covariances(self, effects: list[Floats]) -> dict[tuple[int, int], Floats]:
         """For each pair i ≤ j, the sum over units of their product of influences up to each time.
 
-        A unit's influence is level − load × drift(t). The drift is the cumulative sum of effects
-        times hazards, common to all units. The load is the unit's weight at risk. Level and load
-        change only when one of the unit's rows starts or ends, so the work is linear in the rows.
+        A unit's influence at t is level − exposure × compensator(t). The compensator is the running
+        sum of effects times hazards, common to all units, and the exposure is the unit's weight at
+        risk. Level and exposure change only when one of the unit's rows starts or ends, so the
+        work is linear in the rows.
         """
         changes = _Changes.of(self.line, self.units)
-        load = changes.by_unit(self.weights, -self.weights)
-        levels, drifts = [], []
+        exposure = changes.by_unit(self.weights, -self.weights)
+        levels, compensators = [], []
         for observed, expected in map(self._parts, effects):
-            drift = np.concatenate([[0.0], np.cumsum(expected)])
-            on_entry = drift[0 if self.line.first is None else self.line.first]
-            on_exit = observed - drift[self.line.last + 1]
+            compensator = np.concatenate([[0.0], np.cumsum(expected)])
+            on_entry = compensator[0 if self.line.first is None else self.line.first]
+            on_exit = observed - compensator[self.line.last + 1]
             levels.append(changes.by_unit(self.weights * on_entry, self.weights * on_exit))
-            drifts.append(drift[1:])
-        squares = changes.over_units(load * load)
-        mixed = [changes.over_units(level * load) for level in levels]
+            compensators.append(compensator[1:])
+        squares = changes.over_units(exposure * exposure)
+        mixed = [changes.over_units(level * exposure) for level in levels]
         paths = {
             (i, j): changes.over_units(levels[i] * levels[j])
-            - (mixed[i] * drifts[j] + mixed[j] * drifts[i])
-            + squares * drifts[i] * drifts[j]
+            - (mixed[i] * compensators[j] + mixed[j] * compensators[i])
+            + squares * compensators[i] * compensators[j]
             for j in range(len(effects))
             for i in range(j + 1)
         }

@@ -32,7 +32,7 @@ class Censoring:
     @cached_property
     def inverse_chance(self) -> Floats:
         """1 / (n G(t−)) at each distinct time, which is S(t−) over the number at risk."""
-        return ratio(np.append(1.0, self.table.survival()[:-1]), self.table.at_risk)
+        return ratio(self.table.survival_before(), self.table.at_risk)
 
     def default_horizon(self) -> float:
         """The last time with a 10% chance of being uncensored."""

@@ -207,7 +207,7 @@ def logrank(
         ]
     if weighting == "max-combo":
         # Taking the largest z magnifies the long tail of any score that rests on few events.
-        counts = (ranks.as_two_groups(stress) / weight for stress in ranks.stress)
+        counts = (ranks.as_two_groups(by_time) / weight for by_time in ranks.by_time)
         tests = [allow_for_expected(test, *pair) for test, pair in zip(tests, counts, strict=True)]
         verdict = _combine(tests, scores, covariance)
     else:

@@ -60,7 +60,7 @@ class RankScores:
     Attributes:
         shares: Each group's share of those at risk.
         events: The events of all groups.
-        stress: The weight of each time, with a row for each of `weights`.
+        by_time: The weight of each time, with a row for each of `weights`.
     """
 
     sets: GroupRiskSets
@@ -68,7 +68,7 @@ class RankScores:
     doses: Floats | None
     shares: Floats
     events: Floats
-    stress: Floats
+    by_time: Floats
 
     @classmethod
     def of(
@@ -79,13 +79,13 @@ class RankScores:
         survival = np.ones(1)
         if any(weight.early or weight.late for weight in weights):
             survival = sets.previous(sets.accumulate(1 - events / at_risk, product=True), 1.0)
-        stress = [
+        by_time = [
             at_risk**w.at_risk * survival**w.early * (1 - survival) ** w.late for w in weights
         ]
-        return cls(sets, weights, doses, sets.at_risk / at_risk, events, np.array(stress))
+        return cls(sets, weights, doses, sets.at_risk / at_risk, events, np.array(by_time))
 
     def scores(self) -> Floats:
-        by_group = (self.sets.events[0] - self.shares * self.events) @ self.stress.T
+        by_group = (self.sets.events[0] - self.shares * self.events) @ self.by_time.T
         return by_group[:, 0] if self.doses is None else self.doses @ by_group
 
     def covariance(self, *, ties: bool) -> Floats:
@@ -95,8 +95,8 @@ class RankScores:
             at_risk = self.sets.at_risk.sum(axis=0)
             events = events * ratio(at_risk - events, at_risk - np.minimum(events, 1))
         if self.doses is None:
-            return self._between_groups(self.stress[0] ** 2 * events)
-        return (self.stress * events * self._dose_variance()) @ self.stress.T
+            return self._between_groups(self.by_time[0] ** 2 * events)
+        return (self.by_time * events * self._dose_variance()) @ self.by_time.T
 
     def _between_groups(self, counts: Floats) -> Floats:
         """The multinomial covariance of the groups' events, summed over the event times."""
@@ -112,26 +112,27 @@ class RankScores:
     def _slope(self) -> Floats:
         """The derivative of the scores' means with respect to the log hazard ratios they test."""
         if self.doses is None:
-            return self._between_groups(self.stress[0] * self.events)
-        return np.diag(self.stress @ (self.events * self._dose_variance()))
+            return self._between_groups(self.by_time[0] * self.events)
+        return np.diag(self.by_time @ (self.events * self._dose_variance()))
 
     def _log_ratios(self) -> Floats:
         """Peto's estimate of the log hazard ratios: one Newton step from zero."""
         return np.linalg.pinv(self._slope(), 1e-13, hermitian=True) @ self.scores()
 
-    def as_two_groups(self, stress: Floats) -> Floats:
-        """The observed and expected events of two groups whose log-rank score is as skewed as this.
+    def as_two_groups(self, by_time: Floats) -> Floats:
+        """Effective observed and expected events, for the doses below and above the mean.
 
-        They stand for the doses below and above the mean, for the rule on few events. A small group
-        at an extreme dose can carry a whole trend, and a weight on late times rests on few events.
+        The rule for few events needs counts, and the plain totals overstate them: a small group at
+        an extreme dose can carry a whole trend, and a weight on late times rests on few events. So
+        each side's weighted sum of events is replaced by a Poisson count with the same skewness.
         """
         assert self.doses is not None
         expected = self.shares * self.events
         centred = self.doses - expected.sum(axis=1) @ self.doses / (self.events.sum() or 1)
         distance = np.array([-centred, centred]).clip(0)
-        second, third = (distance**power @ (expected @ stress**power) for power in (2, 3))
+        second, third = (distance**power @ (expected @ by_time**power) for power in (2, 3))
         scale = np.divide(second, third, np.zeros(2), where=third > 0)
-        alike, excess = second * scale**2, distance @ ((self.sets.events[0] - expected) @ stress)
+        alike, excess = second * scale**2, distance @ ((self.sets.events[0] - expected) @ by_time)
         return np.array([(alike + scale * excess).clip(0), alike])
 
     def robust_covariance(self, cohort: Cohort, units: Units) -> Floats:
@@ -139,8 +140,8 @@ class RankScores:
         doses = np.eye(len(self.shares)) if self.doses is None else [self.doses]
         parts = np.column_stack(
             [
-                units.influences(self._residuals(cohort, stress, dose) * units.case_weights())
-                for stress in self.stress
+                units.influences(self._residuals(cohort, by_time, dose) * units.case_weights())
+                for by_time in self.by_time
                 for dose in doses
             ]
         )
@@ -154,7 +155,7 @@ class RankScores:
 
         return units.covariance(units.jackknife(parts, change, heaviest(units)))
 
-    def _residuals(self, cohort: Cohort, stress: Floats, doses: Floats) -> Floats:
+    def _residuals(self, cohort: Cohort, by_time: Floats, doses: Floats) -> Floats:
         """Each row's score residual, as in a Cox model of the dose with a coefficient of zero."""
         assert cohort.groups is not None
         line, failed = self.sets.line, np.flatnonzero(cohort.outcome.event)
@@ -162,8 +163,8 @@ class RankScores:
         own, mean = doses[cohort.groups.codes], doses @ self.shares
         # A time adds nothing to the score if nobody survives it, or if all at risk have one dose.
         # Leaving such times out keeps the variance of a group that meets no other exactly zero.
-        stress = stress * (hazard < 1) * (doses**2 @ self.shares > mean**2)
-        residuals = line.accrued(hazard * stress * mean) - own * line.accrued(hazard * stress)
+        by_time = by_time * (hazard < 1) * (doses**2 @ self.shares > mean**2)
+        residuals = line.accrued(hazard * by_time * mean) - own * line.accrued(hazard * by_time)
         steps = line.last[failed]
-        residuals[failed] += stress[steps] * (own[failed] - mean[steps])
+        residuals[failed] += by_time[steps] * (own[failed] - mean[steps])
         return residuals

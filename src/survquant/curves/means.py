@@ -15,7 +15,10 @@ from survquant.inference.few_units import ONE_UNIT
 
 @dataclass(frozen=True, eq=False)
 class Mean:
-    """The area under a group's curve up to `time`. `effect` is its loss per event, by time."""
+    """The area under a group's curve up to `time`.
+
+    `effect` is how much area one more event would take away, at each time of the group's table.
+    """
 
     group: Group
     time: float
@@ -33,11 +36,10 @@ class Mean:
             estimate = np.nan
         events = table.events[table.times < end].sum() / group.typical_weight
         size = max(table.at_risk.max() / group.typical_weight, 1)
-        mean, variance = np.array([[estimate], [group.variance(effect) + 0 * estimate]])
+        variance = np.array([np.nan if np.isnan(estimate) else group.variance(effect)])
         extremes = origin, min(end, table.times[-1])
-        return cls(
-            group, horizon, Average(mean, variance, size, events, extremes, group.student), effect
-        )
+        average = Average(np.array([estimate]), variance, size, events, extremes, group.student)
+        return cls(group, horizon, average, effect)
 
     @property
     def note(self) -> str:

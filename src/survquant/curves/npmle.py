@@ -52,7 +52,10 @@ def fit_npmle(lower: Floats, upper: Floats, weights: Floats) -> Distribution:
 def _innermost(
     lower: Floats, upper: Floats, weights: Floats
 ) -> tuple[Floats, Floats, Timeline, Floats]:
-    """Turnbull's innermost intervals, the run of them that each distinct row covers, and counts."""
+    """Turnbull's innermost intervals, the run of them that each distinct row covers, and counts.
+
+    The runs are a `Timeline` in which a row is "at risk" in the intervals that it covers.
+    """
     ends, places = distinct(np.concatenate([lower, upper]))
     # An open left end sorts just after its own time, and an exact time at it.
     opens, closes = 2 * places[: len(lower)] + (lower < upper), 2 * places[len(lower) :]
@@ -73,11 +76,12 @@ def _minorant_step(line: Timeline, shares: Floats, masses: Floats) -> Floats:
 
     assert line.first is not None
     size, chances = len(masses), line.accrued(masses)
-    pull = shares / chances
-    bend = pull / chances
-    slope = (np.bincount(line.last + 1, pull) - np.bincount(line.first, pull, size + 1))[1:-1]
-    curve = (np.bincount(line.last + 1, bend) + np.bincount(line.first, bend, size + 1))[1:-1]
-    target = isotonic_regression(np.cumsum(masses)[:-1] + slope / curve, weights=curve).x
+    # A row's chance is F(right end) − F(left end), so its derivatives go to those two values of F.
+    left, right, first, second = line.first, line.last + 1, shares / chances, shares / chances**2
+    score = (np.bincount(right, first) - np.bincount(left, first, size + 1))[1:-1]
+    information = (np.bincount(right, second) + np.bincount(left, second, size + 1))[1:-1]
+    newton = np.cumsum(masses)[:-1] + score / information
+    target = isotonic_regression(newton, weights=information).x
     move = np.diff(np.clip(target, 0, 1), prepend=0, append=1) - masses
     change = line.accrued(move) / chances
     for step in 0.5 ** np.arange(20):

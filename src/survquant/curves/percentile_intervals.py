@@ -17,8 +17,10 @@ from survquant.inference.wald import Student, wald_columns
 
 Row = dict[str, float | str]
 
-_CERTAIN_SCORE = 8.0
-# A Fibonacci lattice, with its mirror image, fills the square of two replicates' ranks evenly.
+_CERTAIN_SCORE = 8.0  # no replicate's percentile falls at a time whose z-score is beyond this
+# In place of random draws, two groups' replicates are taken at fixed pairs of quantiles. These are
+# a Fibonacci lattice, which fills the unit square evenly, and its mirror image, so that swapping
+# the groups only changes the sign of the answer.
 _RANKS = (np.outer([1, 610], np.arange(987)) % 987 + 0.5) / 987
 _SCORES = special.ndtri(np.hstack([_RANKS, _RANKS[::-1]]))
 

@@ -17,6 +17,7 @@ from survquant.data.cohort import Cohort, Needs, read_cohort
 from survquant.data.columns import Frame
 from survquant.data.estimated_weights import SamplingWeights
 from survquant.data.outcome import tie_times
+from survquant.data.subjects import successive_rows
 from survquant.errors import InputError
 from survquant.inference.display import format_number
 from survquant.inference.few_events import allow_for_events
@@ -166,9 +167,7 @@ def _follow_up(cohort: Cohort, groups: dict[Hashable, Rows], lengths: Floats) ->
     """Percentiles of each subject's time at risk, had no event or change of group cut it short."""
     ended = ~cohort.outcome.event
     if cohort.subjects is not None:
-        latest = np.full(cohort.subjects.max() + 1, -np.inf)
-        np.maximum.at(latest, cohort.subjects, cohort.outcome.time)
-        ended &= cohort.outcome.time == latest[cohort.subjects]
+        ended[successive_rows(cohort.subjects, cohort.outcome.time)[0]] = False
     found = []
     for label, rows in [*groups.items(), *[("all", slice(None))] * (len(groups) > 1)]:
         length, seen, weights = lengths[rows], ended[rows], take(cohort.weights, rows)

@@ -188,7 +188,10 @@ class NelsonAalen(Curves):
         return estimate / stretch, estimate * stretch
 
     def _average(self, group: Group, read: Columns) -> Average:
-        """The curve as a mean count per subject. With no upper bound, the extreme is mean + 1."""
+        """The curve as a mean count of events per subject.
+
+        A count has no upper bound, so the mean plus one stands for the most that a subject has.
+        """
         mean, table = read["estimate"], group.table
         counted = table.lookup(np.cumsum(table.events), read["time"]) / group.typical_weight
         size = np.maximum(ratio(counted, mean), (mean == 0) * group.followed(read["time"]))

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from survquant.arrays import Floats
 from survquant.curves.curve_figures import Finishing, draw_curves
-from survquant.curves.curve_tables import Columns, group_label, stack, with_rounding
+from survquant.curves.curve_tables import Columns, stack, with_rounding
 from survquant.curves.event_counts import sum_later
 from survquant.curves.groups import count_subjects, rows_by_group
 from survquant.curves.npmle import Distribution, fit_npmle
@@ -37,7 +37,6 @@ class Turnbull(Result):
     subjects: tuple[float, ...]
     origin: float
     time_label: str
-    group_label: str
 
     @property
     def title(self) -> str:
@@ -199,4 +198,4 @@ def turnbull(
         fits = {label: replace(fit, starts=fit.starts.clip(0)) for label, fit in fits.items()}
     subjects = tuple(count_subjects(cohort, rows) for rows in groups.values())
     label = "time" if is_time and outcome.kind == "interval" else outcome.label
-    return Turnbull(formula, cohort.sample, fits, subjects, origin, label, group_label(cohort))
+    return Turnbull(formula, cohort.sample, fits, subjects, origin, label)

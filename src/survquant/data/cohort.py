@@ -12,10 +12,9 @@ from survquant.data.columns import (
     Factor,
     Frame,
     as_frame,
-    as_numbers,
     is_missing,
-    read_column,
     read_labels,
+    read_numeric,
     refuse_rows,
     series,
 )
@@ -38,6 +37,7 @@ from survquant.data.outcome import (
 )
 from survquant.data.rank import check_rank
 from survquant.data.selection import Selection, select
+from survquant.data.subjects import number_of_subjects
 from survquant.errors import InputError
 
 
@@ -360,7 +360,7 @@ def read_weights(scope: Scope, frequency: str | None, sampling: str | None) -> F
     name = sampling if frequency is None else frequency
     if name is None:
         return None
-    weights = as_numbers(read_column(scope.frame, name), name, scope.index)
+    weights = read_numeric(scope.frame, name)
     problem = f"The weight {name!r} is negative or infinite"
     refuse_rows((weights < 0) | np.isinf(weights), scope.index, problem, "Correct those rows.")
     return weights
@@ -388,11 +388,5 @@ def _check_clusters(clusters: Factor, name: str) -> Ints:
 
 def _tally(events: Bools, subjects: Ints | None, counts: Floats | None) -> tuple[float, float]:
     """The numbers of subjects and of events."""
-    if counts is None:
-        people = len(events) if subjects is None else subjects.max() + 1
-        return int(people), int(np.count_nonzero(events))
-    if subjects is None:
-        return float(counts.sum()), float(counts @ events)
-    largest = np.zeros(subjects.max() + 1)
-    np.maximum.at(largest, subjects, counts)
-    return float(largest.sum()), float(counts @ events)
+    total = int(np.count_nonzero(events)) if counts is None else float(counts @ events)
+    return number_of_subjects(len(events), subjects, counts), total

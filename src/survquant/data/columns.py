@@ -181,7 +181,7 @@ def as_floats(column: pd.Series) -> Floats:
 def _read_numbers(column: pd.Series) -> Values:
     numbers = as_floats(column)
     if column.dtype.kind in "iu" and np.fmax.reduce(numbers, initial=0) >= _EXACT_WHOLE_NUMBERS:
-        return _whole_labels(column)  # as floats, neighbouring codes would merge
+        return _sorted_labels(column)  # as floats, neighbouring codes would merge
     is_single = column.dtype.kind == "f" and getattr(column.dtype, "itemsize", 8) == 4
     return _as_typed(numbers) if is_single else numbers
 
@@ -198,17 +198,18 @@ def _as_typed(numbers: Floats) -> Floats:
     return numbers
 
 
-def _whole_labels(column: pd.Series) -> Factor:
+def _sorted_labels(column: pd.Series) -> Factor:
     codes, levels = pd.factorize(column, sort=True)
     return Factor(codes.astype(np.int64, copy=False), tuple(levels.tolist()))
 
 
 def _text_factor(column: pd.Series) -> Factor:
-    codes, levels = pd.factorize(column, sort=True)
-    factor = Factor(codes.astype(np.int64, copy=False), tuple(levels.tolist()), declared=False)
+    factor = replace(_sorted_labels(column), declared=False)
     blank = [not str(level).strip() for level in factor.levels]
     if any(blank):
-        return replace(factor, codes=np.where(factor.lookup(blank, True), -1, codes)).trimmed()
+        return replace(
+            factor, codes=np.where(factor.lookup(blank, True), -1, factor.codes)
+        ).trimmed()
     return factor
 
 
@@ -216,7 +217,7 @@ def read_labels(frame: pd.DataFrame, name: str) -> Factor:
     """A column of IDs as a factor. Large whole numbers stay exact."""
     column = series(frame, name)
     if types.is_integer_dtype(column.dtype):
-        return _whole_labels(column)
+        return _sorted_labels(column)
     values = read_column(frame, name)
     if not isinstance(values, Factor):
         problem = f"{name!r} is a float with too many digits to tell one ID from the next"
@@ -261,6 +262,11 @@ def as_numbers(values: Values, label: str, index: pd.Index) -> Floats:
             + _remedy_for_words(values, text, label)
         )
     return values.lookup(parsed, np.nan)
+
+
+def read_numeric(frame: pd.DataFrame, name: str) -> Floats:
+    """A column that must hold numbers."""
+    return as_numbers(read_column(frame, name), name, frame.index)
 
 
 def _parse_levels(factor: Factor) -> Floats:

@@ -9,10 +9,10 @@ from survquant.arrays import Floats, Ints
 from survquant.data.columns import (
     Frame,
     as_frame,
-    as_numbers,
     is_missing,
     name_rows,
     read_column,
+    read_numeric,
     refuse_rows,
     series,
 )
@@ -139,7 +139,7 @@ def _tidied(frame: pd.DataFrame, name: str) -> pd.Series:
             and first.str.fullmatch(r"-?\d+(\.\d*)?").mean() < 0.5
         ):
             return text
-    return pd.Series(as_numbers(read_column(frame, name), name, frame.index), name=name)
+    return pd.Series(read_numeric(frame, name), name=name)
 
 
 def _written_as_dates(

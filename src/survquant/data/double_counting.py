@@ -10,6 +10,7 @@ from survquant.arrays import Floats, Ints
 from survquant.data.columns import Factor, name_rows, read_labels
 from survquant.data.formula import quote, spell_value
 from survquant.data.outcome import Outcome
+from survquant.data.subjects import successive_rows
 from survquant.errors import InputError, listing
 
 # Column names, in lower case without signs and in order of preference.
@@ -78,7 +79,7 @@ def refuse_several_endpoints(
 def refuse_overlap(outcome: Outcome, subjects: Factor, name: str, index: pd.Index) -> None:
     if len(subjects.levels) == len(subjects.codes):
         return
-    earlier, later = _successive(subjects.codes, outcome.time)
+    earlier, later = successive_rows(subjects.codes, outcome.time)
     clash = np.ones(len(later), dtype=bool)
     if outcome.entry is not None:
         clash = outcome.entry[later] < outcome.time[earlier]
@@ -104,18 +105,10 @@ def split_subjects(
         return None
     names = (name for name in frame.columns if isinstance(name, str) and _plain(name) in _SUBJECTS)
     for name in filter(None, [cluster, *names]):
-        earlier, later = _successive(read_labels(frame, name).codes[rows], time)
+        earlier, later = successive_rows(read_labels(frame, name).codes[rows], time)
         if len(later) and (entry[later] - time[earlier]).min() == 0:
             return name
     return None
-
-
-def _successive(codes: Ints, time: Floats) -> tuple[Ints, Ints]:
-    """The rows that have a later one with the same label, and the next such row of each."""
-    order = np.lexsort((time, codes))
-    earlier, later = order[:-1], order[1:]
-    is_pair = (codes[earlier] == codes[later]) & (codes[later] >= 0)
-    return earlier[is_pair], later[is_pair]
 
 
 def _plain(name: str) -> str:

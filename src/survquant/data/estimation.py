@@ -22,7 +22,8 @@ class Estimation:
         slopes: The derivatives of each row's log weight by the coefficients.
         moves: For each row, the influence on the coefficients of its whole independent unit.
         covariance: That of the coefficients. It sums over every unit that they were fitted to.
-        key: A number that tells rows apart if they differ here, and that no order of rows changes.
+        key: A number from each row's group and covariates, by which to sort rows into an order that
+            does not depend on the data's.
     """
 
     slopes: Floats

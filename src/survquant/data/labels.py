@@ -1,4 +1,4 @@
-"""Variable and value labels, which a frame carries in `frame.attrs`.
+"""The variable labels, value labels and notes that a frame carries in `frame.attrs`.
 
 pandas keeps `attrs` when rows or columns are selected or assigned, and in Parquet files.
 """
@@ -32,6 +32,12 @@ class _Shared(dict[str, Any]):
         return dict, (dict(self),)
 
 
+def noted(frame: pd.DataFrame, *notes: str) -> pd.DataFrame:
+    """Add, in place, sentences on what the reader of a file added or left out."""
+    frame.attrs["notes"] = [*frame.attrs.get("notes", []), *notes]
+    return frame
+
+
 def variable_labels(frame: pd.DataFrame) -> dict[str, str]:
     """The label of each column that has one, such as "Planned Treatment" for TRTP."""
     labels = frame.attrs.get(_VARIABLES, {})
@@ -52,7 +58,7 @@ def value_codes(frame: pd.DataFrame, column: str) -> dict[str, Code]:
     return {} if is_another else dict(codes.get(header, {}))
 
 
-def with_labels(
+def with_file_labels(
     frame: pd.DataFrame,
     variables: Mapping[str, str] | None = None,
     values: Mapping[str, Mapping[str, Code]] | None = None,

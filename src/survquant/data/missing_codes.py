@@ -64,6 +64,7 @@ def checked_columns(frame: pd.DataFrame) -> tuple[str, ...]:
 
 
 def _is_code(value: float) -> bool:
+    value = float(value)  # NumPy's own floats are slow to format
     return value not in _REAL_VALUES and bool(_CODE.fullmatch(f"{value:.15g}"))
 
 
@@ -73,7 +74,10 @@ def _codes_at_start(values: Floats) -> int:
 
 
 def _far_codes(values: Floats, counts: Ints, candidates: int) -> int:
-    """How many of the first distinct values, which run from one end inwards, are cut off codes."""
+    """How many of the most extreme values are codes that a gap parts from all the others.
+
+    `values` are distinct and run inwards from one end. The first `candidates` look like codes.
+    """
     for taken in range(min(candidates, len(values) - 2), 0, -1):
         code, nearest, furthest = values[taken - 1], values[taken], values[-1]
         coded, others = counts[:taken].sum(), counts[taken:].sum()
@@ -88,7 +92,8 @@ def _far_codes(values: Floats, counts: Ints, candidates: int) -> int:
             twentieth = values[taken:][np.searchsorted(np.cumsum(counts[taken:]), others / 20)]
             if gap > twentieth - nearest:
                 return taken
-        # One row can be the end of a long tail, a fifth of the rows a dose group, and 9 a count.
+        # The gap must be three times as wide where there is an innocent reading: a single row may
+        # be the end of a long tail, a fifth of the rows may be a dose group, and 9 may be a count.
         could_be_real = coded == 1 or coded > others / 4 or 0 < code < 10
         if gap >= (3 if could_be_real else 1) * spread:
             return taken

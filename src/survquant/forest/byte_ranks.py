@@ -15,7 +15,7 @@ _VALUES_PER_TASK = 1 << 18
 
 @dataclass(frozen=True, eq=False)
 class Ranked:
-    """A line of ranks for each covariate, and the percentiles that turn its values into them."""
+    """The ranks, as covariates by rows, and the percentiles that turn values into them."""
 
     ranks: Ranks
     edges: Floats
@@ -46,7 +46,7 @@ def _find_edges(x: Floats) -> Floats:
 
 
 def encode(x: Floats, edges: Floats) -> Ranks:
-    """One line of ranks for each column. NaN takes the rank of the median."""
+    """The ranks of x, as columns by rows. NaN takes the rank of the median."""
     if np.ndim(x) != 2 or x.shape[1] != len(edges):
         raise InputError(f"The forest takes rows of {len(edges):,} values, not {np.shape(x)}.")
     ranks = np.empty(x.shape[::-1], np.uint8)
@@ -59,7 +59,7 @@ def encode(x: Floats, edges: Floats) -> Ranks:
 
 
 def decode(ranks: Ranks, edges: Floats) -> Floats:
-    """Values that have these ranks, which serve a tree as well as those that they came from."""
+    """Values that `encode` would give these ranks. A tree cannot tell them from the originals."""
     margin = 1 + np.abs(edges[:, [0, -1]])
     padded = np.column_stack([edges[:, 0] - margin[:, 0], edges, edges[:, -1] + margin[:, 1]])
     below, above = (np.take_along_axis(padded, at, 1) for at in ((ranks + 1) // 2, ranks // 2 + 1))

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from survquant.arrays import Floats, Ints
-from survquant.data.columns import as_numbers, as_written, read_column, series
+from survquant.data.columns import as_written, read_numeric, series
 from survquant.data.double_counting import refuse_several_endpoints
 from survquant.errors import InputError, listing
 from survquant.io.features import open_features
@@ -20,7 +20,7 @@ MAX_VALUES = 200_000_000
 
 @dataclass(frozen=True)
 class Features:
-    """`values` has a line for each name, and a column for each of the data's `rows`."""
+    """`values` is features by subjects, and `rows` has those subjects' positions in the data."""
 
     names: tuple[str, ...]
     values: Floats
@@ -46,7 +46,7 @@ def from_columns(frame: pd.DataFrame, names: Sequence[str]) -> Features:
     if all(kind.kind in "biuf" for kind in set(block.dtypes)):
         values = block.to_numpy(np.float64, na_value=np.nan).T
     else:
-        values = np.array([as_numbers(read_column(block, n), n, block.index) for n in names])
+        values = np.array([read_numeric(block, name) for name in names])
     return Features(tuple(names), values, np.arange(len(frame)))
 
 

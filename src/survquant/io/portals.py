@@ -5,6 +5,7 @@ Each reader lists what it added and left out in `frame.attrs["notes"]`.
 
 import pandas as pd
 
+from survquant.data.labels import noted
 from survquant.data.samples import as_text
 from survquant.errors import InputError, nearest
 from survquant.io.files import downloads
@@ -67,9 +68,7 @@ def read_geo(path: PathLike, *, patient: str | None = None) -> pd.DataFrame:
         raise InputError(f"There is no characteristic {patient!r}. {nearest(patient, samples)}")
     kept = downloads.one_sample_each(samples, patient, "sample")
     kept.attrs = {}
-    return downloads.noted(
-        kept, f"Further samples of a patient left out: {len(samples) - len(kept):,}."
-    )
+    return noted(kept, f"Further samples of a patient left out: {len(samples) - len(kept):,}.")
 
 
 def _read(path: PathLike, portal: str, columns: str) -> pd.DataFrame:
@@ -93,4 +92,4 @@ def _with_samples(patients: pd.DataFrame, samples: pd.DataFrame) -> pd.DataFrame
         "Joined one sample to each patient, a primary tumour where there is one. "
         f"Samples left out: {left_out:,}."
     )
-    return downloads.noted(joined, *patients.attrs.get("notes", []), note)
+    return noted(joined, *patients.attrs.get("notes", []), note)

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from survquant.arrays import Floats
-from survquant.data.columns import as_frame, as_numbers, read_column, refuse_rows
+from survquant.data.columns import as_frame, read_numeric, refuse_rows
 from survquant.data.missing_codes import mark_checked
 from survquant.errors import InputError, import_extra
 
@@ -24,7 +24,7 @@ def read_target(y: Any, rows: int, sample_weight: ArrayLike | None) -> pd.DataFr
     frame = _two_columns(y)
     if len(frame) != rows:
         raise InputError(f"X has {rows:,} rows, but y has {len(frame):,}.")
-    time, event = (as_numbers(read_column(frame, name), name, frame.index) for name in frame)
+    time, event = (read_numeric(frame, name) for name in frame)
     refuse_rows(
         ~np.isin(event, (0, 1)),
         frame.index,

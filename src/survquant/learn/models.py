@@ -10,7 +10,7 @@ from survquant.arrays import Floats
 from survquant.data.arguments import read_numbers, read_taus
 from survquant.data.missing_codes import mark_checked
 from survquant.errors import InputError, check_choice
-from survquant.forest.trees import grow_forest
+from survquant.forest.trees import DEFAULT_TREES, grow_forest
 from survquant.hazards.cox import cox
 from survquant.learn.base import (
     OUTCOME,
@@ -85,7 +85,7 @@ class _Linear(SurvivalModel):
         frame = pd.concat([frame.set_axis(target.index), target], axis=1)
         return mark_checked(frame, frame.columns)
 
-    def _spread(self, coefficients: Floats) -> Floats:
+    def _for_every_column(self, coefficients: Floats) -> Floats:
         """A coefficient for each column of X, with 0 for those that were left out."""
         every = np.zeros(self.n_features_in_)
         every[self.columns_] = coefficients
@@ -123,9 +123,9 @@ class QuantileRegressor(_Linear):
             sampling_weights=weight_column(target),
         )
         (estimate,) = self.result_.resampled().estimate
-        self.intercept_, self.coef_ = float(estimate[0]), self._spread(estimate[1:])
+        self.intercept_, self.coef_ = float(estimate[0]), self._for_every_column(estimate[1:])
         self.fallback_ = None
-        if not np.isfinite(estimate).all():  # a Cox model orders the rows that have no line
+        if not np.isfinite(estimate).all():  # a Cox model ranks the rows with no percentile
             hazards = CoxRegressor(firth=weight_column(target) is None)
             self.fallback_ = hazards.fit(x, target[["time", "event"]], target["weight"]).coef_
             self.centre_ = float(x.mean(axis=0) @ self.fallback_)
@@ -136,6 +136,7 @@ class QuantileRegressor(_Linear):
         line = self._line(x)
         if self.fallback_ is None:
             return -line
+        # Rows whose percentile is undetermined come after the last time, in the Cox model's order.
         last = self.result_.model.cohort.outcome.time.max()
         later = (abs(last) or 1.0) * (np.pi / 2 - np.arctan(x @ self.fallback_ - self.centre_))
         return -np.where(np.isfinite(line), line, last + later)
@@ -178,7 +179,7 @@ class CoxRegressor(_Linear):
         )
         if not self.result_.converged:
             raise InputError("The Cox model did not converge. Use fewer columns, or firth=True.")
-        self.coef_ = self._spread(self.result_.estimates.solution.coefficients)
+        self.coef_ = self._for_every_column(self.result_.estimates.solution.coefficients)
 
     def _percentile(self, x: Floats) -> Floats:
         return self.result_.predict(self._frame(x), self.tau)["estimate"].to_numpy()
@@ -222,7 +223,7 @@ class ForestRegressor(SurvivalModel):
         self,
         *,
         tau: float = 0.5,
-        trees: int = 500,
+        trees: int = DEFAULT_TREES,
         leaf_size: int | None = None,
         candidates: int | None = None,
         seed: int = 0,

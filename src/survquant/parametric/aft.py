@@ -74,6 +74,7 @@ def aft(
     )
     coefficients = limiting_coefficients(cohort.x, times, estimate)
     units = Units.of(cohort)
+    p_values = {} if units.dependent else _p_values(cohort, times, errors, estimate, coefficients)
     if units.dependent:
         covariance = robust_covariance(cohort, times, errors, estimate, units)
         estimate = replace(estimate, covariance=covariance)
@@ -84,9 +85,7 @@ def aft(
         robust=units.dependent,
         _coefficients=coefficients,
         _estimate=replace(estimate, escaped=np.zeros(0, dtype=bool)),
-        _at_infinity={}
-        if units.dependent
-        else _p_values(cohort, times, errors, estimate, coefficients),
+        _at_infinity=p_values,
     )
 
 
@@ -109,7 +108,7 @@ def _log_times(cohort: Cohort) -> tuple[LogTimes, float]:
         )
         with np.errstate(divide="ignore"):
             lower, upper, entry = (np.log(np.maximum(part, 0)) for part in (lower, upper, entry))
-    log_jacobian = float(np.sum(weights * np.where(outcome.event, lower, 0)))
+    log_jacobian = float((weights * np.where(outcome.event, lower, 0)).sum())
     if cohort.offset is not None:
         lower, upper = lower - cohort.offset, upper - cohort.offset
         entry = entry - cohort.offset if len(entry) else entry

@@ -15,6 +15,7 @@ from survquant.parametric.distributions import Distribution
 
 CONVERGED = 1e-7
 SINGULAR = 1e-12
+EVERY_ROW = slice(0, None)
 _TASK_ROWS = 1 << 16
 
 
@@ -56,8 +57,10 @@ class Estimate:
             not move along `flat` have a meaning.
         covariance: Of `parameters`; zero for a fixed scale.
         log_likelihood: With densities taken on the scale of log time.
-        flat: One column for each direction of the coefficients that the data leave open.
-        escaped: The censored rows whose probability tends to 1 along those directions.
+        flat: A column for each direction in which the coefficients have no finite maximum, as
+            the effect of a group with no events has none.
+        escaped: The censored rows whose probability tends to 1 along those directions, so that
+            they no longer inform any coefficient.
     """
 
     parameters: Floats
@@ -70,7 +73,12 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Point:
-    """The likelihood at (coefficients / scale, 1 / scale), in which it is concave."""
+    """The likelihood at (coefficients / scale, 1 / scale), in which it is concave.
+
+    Attributes:
+        eta: Each row's linear predictor over the scale.
+        misfit: Minus the log probability of each censored row, and infinity for an exact time.
+    """
 
     parameters: Floats
     eta: Floats
@@ -96,35 +104,29 @@ class Likelihood:
     def by_row(
         self, eta: Floats, precision: float, span: Ints | slice
     ) -> tuple[float, float, Floats]:
-        """The kernel's two sums and its outputs for a span of rows."""
-        times, eta = self.times[span], eta[span]
+        """For some rows: the log-likelihood, its curvature in 1 / scale, and each row's terms."""
+        times, origin = self.times, self.origin
+        if span is not EVERY_ROW:
+            times, origin, eta = times[span], origin[span], eta[span]
         out = np.empty((rows.OUTPUTS, len(eta)))
-        known = times.lower, times.upper, times.entry, self.origin[span], times.weights
+        known = times.lower, times.upper, times.entry, origin, times.weights
         return *rows.row_likelihoods(self.distribution.family, *known, eta, precision, out), out
 
     def at(self, parameters: Floats, eta: Floats) -> Point:
         """Evaluate the likelihood. `eta` is x times all parameters but the last."""
         misfit = np.empty(len(eta))
 
-        @np.errstate(over="ignore", invalid="ignore")  # a step too far is halved
-        def sums(start: int) -> tuple[float, Floats, Floats]:
-            span = slice(start, start + _TASK_ROWS)
+        def sums(span: slice) -> tuple[Any, ...]:
             value, curvature, out = self.by_row(eta, parameters[-1], span)
             misfit[span] = out[rows.MISFIT]
-            return value, *_derivatives(self.x, start, out, curvature)
+            return value, *_derivatives(self.x, span.start, out, curvature)
 
         if len(eta) <= _TASK_ROWS:
-            value, score, information = sums(0)
+            value, score, information = sums(EVERY_ROW)
         else:
-            first, *others = parallel_map(sums, range(0, len(eta), _TASK_ROWS))
-            value, score, information = first
+            spans = [slice(at, at + _TASK_ROWS) for at in range(0, len(eta), _TASK_ROWS)]
             with np.errstate(over="ignore", invalid="ignore"):
-                for part in others:
-                    value, score, information = (
-                        value + part[0],
-                        score + part[1],
-                        information + part[2],
-                    )
+                value, score, information = map(sum, zip(*parallel_map(sums, spans), strict=True))
         free = slice(self.unknowns)
         return Point(parameters, eta, value, score[free], information[free, free], misfit)
 
@@ -153,6 +155,7 @@ def is_no_lower(trial: Any, log_likelihood: float, rows: int) -> bool:
     return bool(trial.log_likelihood >= floor and np.isfinite(trial.information).all())
 
 
+@np.errstate(over="ignore", invalid="ignore")  # a step too far is halved
 def _derivatives(
     x: Floats, start: int, out: Floats, precision_curvature: float
 ) -> tuple[Floats, Floats]:

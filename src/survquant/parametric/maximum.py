@@ -57,7 +57,8 @@ def fit_aft(
 ) -> Estimate:
     """Fit log time = x'b + scale * error. With `intercept`, the first column of x is all ones."""
     mean_weight = times.weights.mean()
-    # Any typical centre keeps the digits; a median ignores outliers and keeps dummies sparse.
+    # Centring the covariates avoids losing digits to a large mean. The median of a sample of rows
+    # is not moved by outliers, and leaves most of an indicator's values at zero.
     centre = np.sort(x[:: len(x) // 200 + 1], axis=0)
     centre = centre[len(centre) // 2] * intercept
     centre[:1] = 0
@@ -92,8 +93,8 @@ def _maximise(x: Floats, times: LogTimes, distribution: Distribution) -> Estimat
     for iteration, point, (step, shift) in steps:
         if point.parameters[-1] > 1 / _SMALLEST_SCALE:
             raise NoMaximumError(exact)
-        moves = np.max(np.abs(shift) / (1 + np.abs(point.eta)))
-        if converged := max(moves, abs(step[-1]) / point.parameters[-1]) < CONVERGED:
+        converged = abs(step[-1]) < CONVERGED * point.parameters[-1]
+        if converged := converged and (abs(shift) < CONVERGED * (1 + abs(point.eta))).all():
             # So small a step leaves the likelihood and its curvature as they are.
             point = replace(point, parameters=point.parameters + step)
             break
@@ -118,7 +119,8 @@ def _least_squares(x: Floats, times: LogTimes) -> tuple[Floats, Floats, float]:
     fitted = linear_predictor(x, start)
     residuals = (typical - fitted) * known
     spread = np.sqrt(np.sum(weights * residuals**2) / weights.sum())
-    # Newton's method comes down an exponential tail only one unit at a time.
+    # No residual may start above six scales. From further out in the Weibull's exponential tail,
+    # Newton's method would come back by only one scale in each iteration.
     return start, fitted, max(spread, residuals.max() / 6)
 
 
@@ -139,7 +141,11 @@ def _as_estimate(point: Point, inverse: Floats, start: Floats, iterations: int) 
 
 
 def _limit(likelihood: Likelihood, point: Point) -> Estimate | None:
-    """The fit to the rows that remain, if those that have escaped leave some direction open."""
+    """The limiting fit if some coefficients are infinite, or None if all are finite.
+
+    Censored rows whose probability has reached 1 are set aside. If the other rows' design then has
+    lost rank, the model is refitted to them, in the directions that they still determine.
+    """
     x, escaped = likelihood.x, point.misfit < _ESCAPED
     if not escaped.any():
         return None
@@ -173,7 +179,10 @@ def _limit(likelihood: Likelihood, point: Point) -> Estimate | None:
 
 
 def limiting_coefficients(x: Floats, times: LogTimes, estimate: Estimate) -> Floats:
-    """The coefficients: infinite if every way up the likelihood makes them so, NaN if open."""
+    """The coefficients, with ±inf or NaN for those that have no finite estimate.
+
+    One is infinite if it runs off the same way on every path to the likelihood's supremum.
+    """
     coefficients = estimate.parameters[: x.shape[1]].copy()
     if not estimate.flat.size:
         return coefficients
@@ -187,7 +196,7 @@ def limiting_coefficients(x: Floats, times: LogTimes, estimate: Estimate) -> Flo
     moves = moves[:: len(moves) // _MOST_CONSTRAINTS + 1]
 
     def can_avoid(direction: Floats) -> bool:
-        """Whether all those rows can escape with no move in this direction."""
+        """Whether all the escaped rows can reach probability 1 with no move in this direction."""
         left = np.vstack([-moves, direction / np.abs(direction).max()])
         right = np.append(-np.ones(len(moves)), 0)
         return bool(linprog(np.zeros(len(size)), left, right, bounds=(None, None)).success)

@@ -10,7 +10,7 @@ from survquant.inference.few_units import are_few, heaviest
 from survquant.inference.units import NOTHING_LEFT, Units
 from survquant.kernels import location_scale as rows
 from survquant.parametric.distributions import Distribution
-from survquant.parametric.likelihood import Estimate, Likelihood, LogTimes
+from survquant.parametric.likelihood import EVERY_ROW, Estimate, Likelihood, LogTimes
 from survquant.parametric.maximum import fit_aft
 
 
@@ -52,7 +52,7 @@ def _scores(
     x, width = cohort.x, cohort.x.shape[1]
     likelihood = Likelihood(x, times, x @ estimate.parameters[:width], distribution)
     scores, slopes = np.zeros((len(estimate.parameters), len(x))), np.empty(len(x))
-    parts = [slice(None)] if cohort.strata is None else rows_by_group(cohort.strata).values()
+    parts = [EVERY_ROW] if cohort.strata is None else rows_by_group(cohort.strata).values()
     for at, part in enumerate(parts, width):
         precision = np.exp(-estimate.parameters[at])
         out = precision * likelihood.by_row(np.zeros(len(x)), precision, part)[-1]

@@ -77,10 +77,10 @@ class Trial:
     def count(self, rows: Bools) -> dict[str, float]:
         """The subjects and the events among these rows, and their sampling weights if any."""
         cohort = self.people.cohort
-        subjects = None if cohort.subjects is None else pd.factorize(cohort.subjects[rows])[0]
+        subjects = None if cohort.subjects is None else cohort.subjects[rows]
         weights = None if cohort.weights is None else cohort.weights[rows]
         sample = cohort.sample.recount(
-            cohort.outcome.event[rows], subjects if rows.any() else None, weights, cohort.sampled
+            cohort.outcome.event[rows], subjects, weights, cohort.sampled
         )
         names = ["subjects", "events", *["weighted_subjects", "weighted_events"] * cohort.sampled]
         counts = {name: getattr(sample, name) for name in names}
@@ -135,11 +135,13 @@ class Trial:
         cohort, design = self.people.cohort, self.people.cohort.design
         blocks = np.zeros(np.count_nonzero(rows)) if within is None else within[rows]
         _, firsts, places = np.unique(blocks, return_index=True, return_inverse=True)
+        own = np.flatnonzero(rows)
 
-        def varies(values: np.ndarray) -> bool:
-            return bool(np.any(values[rows] != values[rows][firsts[places]]))
+        def varies(values: np.ndarray) -> Any:
+            return (values[own] != values[own[firsts[places]]]).any(axis=0)
 
-        others = (term for term in design.terms[1:] if varies(cohort.x[:, term.columns]))
+        varying = varies(cohort.x)
+        others = (term for term in design.terms[1:] if varying[term.columns].any())
         terms = [spell_term(term.variables) for term in others]
         if self.tau is None:
             return terms + special_terms(design.formula)

@@ -9,6 +9,7 @@ import pandas as pd
 from survquant.arrays import Bools, Ints
 from survquant.data.columns import Factor, Frame, check_spelling, read_labels
 from survquant.data.estimated_weights import SamplingWeights
+from survquant.data.subjects import first_time
 from survquant.errors import InputError, listing
 from survquant.inference.resampling import DEFAULT_SEED
 from survquant.trials.arm_comparison import MOST_LEVELS, Trial
@@ -124,9 +125,7 @@ def _before_any(trial: Trial, marked: Bools) -> Bools:
     cohort = trial.people.cohort
     if cohort.subjects is None:
         return ~marked
-    first = np.full(cohort.subjects.max() + 1, np.inf)
-    np.minimum.at(first, cohort.subjects[marked], cohort.outcome.time[marked])
-    return cohort.outcome.time < first[cohort.subjects]
+    return cohort.outcome.time < first_time(cohort.subjects, cohort.outcome.time, marked)
 
 
 def _count_switches(trial: Trial, taken: Factor, adhering: Bools) -> pd.DataFrame:

@@ -19,7 +19,7 @@ class MarkedFit:
 
     def table(self, level: float = 0.95) -> pd.DataFrame:
         """The indicators' rows of the model's own table."""
-        return self.model.table(level=level).iloc[self.places]
+        return self.model.table(level=level).iloc[self.places.start : self.places.stop]
 
     def notes(self) -> list[str]:
         """The model's notes, less those on its overall test or on the indicators by name."""

@@ -16,6 +16,7 @@ from survquant.data.expressions import Scope
 from survquant.data.missing_codes import mark_checked
 from survquant.data.outcome import SPELLINGS, outcome_terms
 from survquant.data.selection import select
+from survquant.data.subjects import successive_rows
 from survquant.errors import InputError
 from survquant.inference.result import Result
 
@@ -126,9 +127,7 @@ class Participants(Result):
         subjects = self.cohort.subjects
         if subjects is None:
             return np.empty(0, np.int64), np.empty(0, np.int64)
-        order = np.lexsort((self.cohort.outcome.time, subjects))
-        same = subjects[order[1:]] == subjects[order[:-1]]
-        return order[:-1][same], order[1:][same]
+        return successive_rows(subjects, self.cohort.outcome.time)
 
     def _without(self, rows: Ints) -> Ints:
         """All rows except `rows`, in the order of their subjects."""

@@ -174,8 +174,9 @@ def _within(trial: Trial, factor: Factor) -> tuple[list[dict[str, Any]], ChiSqua
     test, tested, fitted = ChiSquare(np.nan, 0), [], [described[cell] for cell in marks]
     if marks and (fit := trial.estimate(fitted, rows, [*marks.values()], factor.codes)):
         table = fit.table()
-        is_infinite = trial.tau is None and np.isinf(table["estimate"]).any()
-        known = np.flatnonzero(is_infinite | np.isfinite(table["estimate"] + table["std_error"]))
+        estimate, std_error = table["estimate"].to_numpy(), table["std_error"].to_numpy()
+        is_infinite = trial.tau is None and np.isinf(estimate).any()
+        known = np.flatnonzero(is_infinite | np.isfinite(estimate + std_error))
         tested = [list(marks)[place] for place in known]
         if is_infinite:
             test = _refitted_test(trial, rows, marks, tested, factor)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from survquant.arrays import Bools, Floats, Ints
 from survquant.data.arguments import as_names, read_numbers
-from survquant.data.columns import Frame, as_frame, series
+from survquant.data.columns import Frame, as_frame, read_numeric, series
 from survquant.data.layout.spans import (
     Names,
     Spans,
@@ -16,7 +16,6 @@ from survquant.data.layout.spans import (
     latest,
     moments,
     read_known,
-    read_numeric,
     read_spans,
     refuse_pairs,
 )

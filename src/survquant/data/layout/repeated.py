@@ -7,7 +7,7 @@ import pandas as pd
 
 from survquant.arrays import Bools, Floats, Ints
 from survquant.data.arguments import as_names, read_count
-from survquant.data.columns import Frame, as_frame, refuse_rows
+from survquant.data.columns import Frame, as_frame, read_numeric, refuse_rows
 from survquant.data.layout.spans import (
     GAP_COLUMNS,
     REMEDY,
@@ -17,7 +17,6 @@ from survquant.data.layout.spans import (
     latest,
     moments,
     read_known,
-    read_numeric,
     read_spans,
     refuse_pairs,
 )

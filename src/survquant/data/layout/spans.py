@@ -15,10 +15,10 @@ from survquant.data.arguments import as_names
 from survquant.data.columns import (
     Frame,
     as_frame,
-    as_numbers,
     is_missing,
     name_rows,
     read_column,
+    read_numeric,
     refuse_rows,
     series,
 )
@@ -50,10 +50,6 @@ def latest(known: Moments, wanted: Moments, *, before: bool = False) -> Ints:
     """
     places = np.searchsorted(known, wanted, "left" if before else "right") - 1
     return np.where(np.append(known.real, -1)[places] == wanted.real, places, -1)
-
-
-def read_numeric(frame: pd.DataFrame, name: str) -> Floats:
-    return as_numbers(read_column(frame, name), name, frame.index)
 
 
 def read_known(frame: pd.DataFrame, name: str, needed: Bools | bool = True) -> Floats:

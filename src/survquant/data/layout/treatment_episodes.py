@@ -7,7 +7,7 @@ import pandas as pd
 
 from survquant.arrays import Floats, Ints
 from survquant.data.arguments import read_numbers
-from survquant.data.columns import Frame, as_frame, refuse_rows
+from survquant.data.columns import Frame, as_frame, read_numeric, refuse_rows
 from survquant.data.layout.spans import (
     REMEDY,
     Names,
@@ -16,7 +16,6 @@ from survquant.data.layout.spans import (
     latest,
     moments,
     read_known,
-    read_numeric,
     read_spans,
     refuse_pairs,
 )

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import pandas as pd
 
+from survquant.data.labels import noted
 from survquant.data.samples import as_text, is_primary
 from survquant.errors import InputError, listing
 
@@ -44,11 +45,6 @@ def one_sample_each(frame: pd.DataFrame, patient: str, sample: str) -> pd.DataFr
     ranked = pd.DataFrame({"other": ~primary, "label": labels}).sort_values(["other", "label"])
     patients = frame.loc[ranked.index, patient]
     return frame.loc[patients.index[~patients.duplicated() | patients.isna()].sort_values()]
-
-
-def noted(frame: pd.DataFrame, *notes: str) -> pd.DataFrame:
-    frame.attrs["notes"] = [*frame.attrs.get("notes", []), *notes]
-    return frame
 
 
 def _cbioportal_patients(frame: pd.DataFrame) -> pd.DataFrame:

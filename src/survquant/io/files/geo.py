@@ -8,9 +8,9 @@ from itertools import takewhile
 import pandas as pd
 import pyarrow as pa
 
+from survquant.data.labels import noted
 from survquant.errors import InputError
 from survquant.io.files.cells import decimal_mark
-from survquant.io.files.downloads import noted
 from survquant.io.files.frames_of_cells import typed_frame
 from survquant.io.files.header import split_lines
 from survquant.io.files.missing import Missing

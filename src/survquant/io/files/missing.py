@@ -6,6 +6,7 @@ from typing import TypeAlias
 import pandas as pd
 
 from survquant.data.columns import series
+from survquant.data.labels import noted
 from survquant.errors import listing
 
 Markers: TypeAlias = str | float | Iterable[str | float]
@@ -77,4 +78,4 @@ def note_usual_labels(frame: pd.DataFrame) -> None:
     text = frame.select_dtypes(exclude=["number", "datetime", "bool"])
     if names := [name for name, column in text.items() if column.isin(USUAL).any()]:
         note = f"Since missing= replaces the usual markers, some are labels in {listing(names)}."
-        frame.attrs["notes"] = [*frame.attrs.get("notes", []), note]
+        noted(frame, note)

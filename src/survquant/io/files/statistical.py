@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from survquant.data.labels import NO_ANSWER, Code, with_labels
+from survquant.data.labels import NO_ANSWER, Code, with_file_labels
 from survquant.errors import InputError, import_extra
 from survquant.io.files.missing import NO_NUMBER, Missing, named_markers, without_markers
 from survquant.io.files.opening import NAME_ENCODING
@@ -94,7 +94,7 @@ def read_statistical(path: Path, encoding: str | None, missing: Missing) -> pd.D
     frame.attrs = {"notes": notes} if notes else {}
     titles = {name: label for name, label in about.column_names_to_labels.items() if label}
     values = {name: _codes(labels) for name, labels in about.variable_value_labels.items()}
-    return with_labels(frame, titles, values)
+    return with_file_labels(frame, titles, values)
 
 
 def _is_no_answer(label: str) -> bool:
