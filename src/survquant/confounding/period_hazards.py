@@ -12,7 +12,7 @@ import numpy as np
 
 from survquant.arrays import Bools, Floats
 from survquant.curves.event_counts import Timeline, ratio
-from survquant.inference.newton import newton
+from survquant.inference.damped_newton import newton
 from survquant.inference.row_products import column_products
 
 _MOST_PERIODS = 8
