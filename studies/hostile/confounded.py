@@ -105,13 +105,14 @@ def kaplan_meier(design, data, weights):
     fit, survival = sq.kaplan_meier(FORMULA, data, sampling_weights=weights), design.survival()
     gaps, truth = fit.percentile_differences(TAUS), design.percentile_differences().ravel()
     return [
+        judged(["arm 0: survival", *design.named("survival")], fit.at(TIME), survival),
         judged(design.named("gain in survival"), fit.differences(TIME), survival[1:] - survival[0]),
         judged(design.named("difference at ", TAUS), gaps, truth),
     ]
 
 
 def standardised(design, data, weights):
-    """The confounders are in the model too, as they must be if they also predict censoring."""
+    """The confounders are in the model too, which then needs no weights for dropout."""
     fit = sq.cox(f"{FORMULA} + age + marker", data, sampling_weights=weights)
     gains, survival = fit.adjusted_curves("arm").differences(TIME), design.survival()
     return [judged(design.named("gain in survival"), gains, survival[1:] - survival[0])]
@@ -137,6 +138,7 @@ DESIGNS = {
     "Confounding with poor overlap": Confounded(1_000, slope=2),
     "Confounding with poor overlap, overlap weights": Confounded(1_000, slope=2, target="overlap"),
     "Confounding, and the frail drop out": Confounded(1_000, dropout=0.7),
+    "Confounding, and the healthy drop out": Confounded(1_000, dropout=-0.7),
 }
 MODELS = {"Cox": cox, "Exact": quantile, "Kaplan-Meier": kaplan_meier}
 _COHORTS = {"Cox": 1_000, "Exact": 500, "Kaplan-Meier": 500}

@@ -143,6 +143,17 @@ def test_commands_give_the_library_s_tables(lung, tmp_path, monkeypatch):
     assert "Overlap after" in Path("balance.svg").read_text("utf-8")
 
 
+def test_the_weights_command_imputes_as_a_model_s_does(lung):
+    imputed = sq.impute(f"{OUTCOME} + age + weight_loss + meal_calories", lung, 2, where="age>50")
+    command = "propensity", "lung", PROPENSITY, "--imputations", "2", "--where", "age>50"
+    assert "--outcome" in run(*command, status=1).output
+    printed = run(*command, "--outcome", "Surv(time, event)", "--table", "weights", "--csv").stdout
+    table = pd.read_csv(io.StringIO(printed))
+    assert np.array_equal(table["row"], np.flatnonzero(lung["age"] > 50) + 1)
+    expected = sq.propensity_weights(PROPENSITY, imputed).weights.to_numpy()
+    assert table[["weight_1", "weight_2"]].to_numpy() == pytest.approx(expected)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

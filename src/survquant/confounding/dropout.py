@@ -38,11 +38,13 @@ class _Arm:
     """One treatment group. Its columns are uncorrelated, with a variance of 1.
 
     Attributes:
+        people: Its subjects, who may have several rows.
         terms: What the outcome's model already allows for.
         confounders: What the confounders add to those.
     """
 
     rows: Ints
+    people: Units
     terms: Floats
     confounders: Floats
     causes: list[Endings]
@@ -51,9 +53,9 @@ class _Arm:
     def test(self) -> tuple[float, int]:
         """The score test's χ² and df, for dropout against a first estimate of each cause's risk."""
         slopes = np.array([self.confounders @ cause.residuals() for cause in self.causes])
-        parts = slopes @ self.confounders * self.dropout.residuals()
-        totals = parts.sum(axis=1)
-        solved, _, rank, _ = np.linalg.lstsq(parts @ parts.T, totals)
+        parts = self.people.totals((slopes @ self.confounders * self.dropout.residuals()).T)
+        totals = parts.sum(axis=0)
+        solved, _, rank, _ = np.linalg.lstsq(parts.T @ parts, totals)
         return float(totals @ solved), int(rank)
 
     def models(self) -> tuple[PeriodHazards, PeriodHazards]:
@@ -61,7 +63,7 @@ class _Arm:
         ones, both = np.ones((1, len(self.rows))), np.vstack([self.terms, self.confounders])
         fits = (PeriodHazards.fit(cause, ones, both) for cause in self.causes)
         risks = (fit.steady_coefficients[len(self.terms) :] @ self.confounders for fit in fits)
-        scores = np.vstack([ones, *map(_normal_scores, risks)])
+        scores = np.vstack([ones, *(_normal_scores(risk, self.people) for risk in risks)])
         return (
             PeriodHazards.fit(self.dropout, ones, self.terms),
             PeriodHazards.fit(self.dropout, scores, self.terms),
@@ -80,8 +82,9 @@ def allow_for_dropout(groups: Ints, confounders: Floats, subjects: Ints, cohort:
     """
     if cohort.outcome.kind not in ("right", "entry"):
         return cohort
-    own = subjects[cohort.rows]
-    arms = list(_arms(cohort, groups[own], confounders, own))
+    units, own = Units.of(cohort), subjects[cohort.rows]
+    people = replace(units, codes=cohort.subjects, estimation=None)
+    arms = list(_arms(cohort, people, groups[own], confounders, own))
     statistic, df = np.sum([(0, 0), *(arm.test() for arm in arms)], axis=0)
     if not df or special.chdtrc(df, statistic) > _CLEAR:
         return cohort
@@ -96,7 +99,6 @@ def allow_for_dropout(groups: Ints, confounders: Floats, subjects: Ints, cohort:
         slopes.append(-scores)
         parts.append(scores @ np.linalg.inv(allowing.information()))
         parts[-1][arm.rows] *= arm.dropout.weights[:, None]
-    units, people = Units.of(cohort), Units(len(own), cohort.subjects)
     moves = np.hstack([units.moves, units.influences(np.hstack(parts))])
     by_subject = people.of_rows(people.totals(np.column_stack([log_factors, *slopes])))
     estimation = Estimation(
@@ -111,22 +113,26 @@ def allow_for_dropout(groups: Ints, confounders: Floats, subjects: Ints, cohort:
     return replace(cohort, weights=weights, estimation=estimation, sample=sample)
 
 
-def _arms(cohort: Cohort, groups: Ints, confounders: Floats, subjects: Ints) -> Iterator[_Arm]:
+def _arms(
+    cohort: Cohort, people: Units, groups: Ints, confounders: Floats, subjects: Ints
+) -> Iterator[_Arm]:
     """The groups that have enough events and dropout to relate the two."""
     outcome, leaves, terms = cohort.outcome, _dropped_out(cohort), _own_terms(cohort)
     codes = outcome.event if outcome.cause is None else outcome.cause
     for group in np.flatnonzero(np.bincount(groups, leaves) >= _FEWEST_ENDINGS):
         rows = np.flatnonzero(groups == group)
         line = timeline(outcome.time[rows], None if outcome.entry is None else outcome.entry[rows])
-        weights, ended = cohort.case_weights()[rows], codes[rows]
-        weights, nobody = weights / weights.mean(), np.zeros(len(rows), dtype=bool)
+        own, ended, nobody = people[rows], codes[rows], np.zeros(len(rows), dtype=bool)
+        weights = own.case_weights() * len(own) / own.sizes().sum()
+        shares = own.sizes() / own.sizes().sum()
         common = np.flatnonzero(np.bincount(ended)[1:] >= _FEWEST_ENDINGS) + 1
-        known = _beyond(np.ones((1, len(rows))), terms.take(rows, axis=1), weights)
+        known = _beyond(np.ones((1, len(rows))), terms.take(rows, axis=1), shares)
         added = confounders.take(subjects[rows], axis=1)
-        added = _beyond(np.vstack([np.ones(len(rows)), known]), added, weights)
+        added = _beyond(np.vstack([np.ones(len(rows)), known]), added, shares)
         if len(common) and len(added):
             causes = [Endings(line, weights, ended == cause, nobody) for cause in common]
-            yield _Arm(rows, known, added, causes, Endings(line, weights, leaves[rows], ended > 0))
+            dropout = Endings(line, weights, leaves[rows], ended > 0)
+            yield _Arm(rows, own, known, added, causes, dropout)
 
 
 def _dropped_out(cohort: Cohort) -> Bools:
@@ -147,10 +153,9 @@ def _own_terms(cohort: Cohort) -> Floats:
     return np.vstack([cohort.x.T, *(one.codes == np.c_[1 : len(one.levels)] for one in few)])
 
 
-def _beyond(known: Floats, columns: Floats, weights: Floats) -> Floats:
+def _beyond(known: Floats, columns: Floats, shares: Floats) -> Floats:
     """What some columns add to the `known` ones. Both are uncorrelated with a variance of 1."""
     columns = columns - columns[:, :1]  # so that a constant is exactly zero, whatever its size
-    shares = weights / len(weights)
     sizes = np.sqrt(np.einsum("ji,ji,i->j", columns, columns, shares))
     columns -= columns @ (known * shares).T @ known
     sizes[sizes == 0] = 1
@@ -159,7 +164,7 @@ def _beyond(known: Floats, columns: Floats, weights: Floats) -> Floats:
     return (axes[:, kept] / np.sqrt(variances[kept]) / sizes[:, None]).T @ columns
 
 
-def _normal_scores(values: Floats) -> Floats:
+def _normal_scores(values: Floats, people: Units) -> Floats:
     """Ranks on the normal scale, which are tied among the 2√n subjects at each end.
 
     A log-linear trend that ran on into the tails would give a few subjects extreme weights. In
@@ -167,6 +172,6 @@ def _normal_scores(values: Floats) -> Floats:
     of follow-up. The tied share vanishes as the cohort grows.
     """
     places = distinct(values.round(9))[1]
-    counts, tail = np.bincount(places), min(2 / np.sqrt(len(values)), 0.1)
-    shares = (np.cumsum(counts) - counts / 2) / len(values)
+    counts, tail = np.bincount(places, people.shares), min(2 / np.sqrt(len(people)), 0.1)
+    shares = (np.cumsum(counts) - counts / 2) / counts.sum()
     return special.ndtri(shares.clip(tail, 1 - tail))[places]

@@ -2,7 +2,7 @@
 
 import typer
 
-from survquant.cli.fit import confounders, curves, hazards, penalised_models, percentiles
+from survquant.cli.fit import curves, hazards, penalised_models, percentiles, propensity_command
 from survquant.cli.options import command
 
 app = typer.Typer(no_args_is_help=True, help="Fit one model and print its table.")
@@ -12,6 +12,6 @@ for _model in (
     *percentiles.MODELS,
     *hazards.MODELS,
     penalised_models.penalised,
-    confounders.propensity,
+    propensity_command.propensity,
 ):
     command(app)(_model)

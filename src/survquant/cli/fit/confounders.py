@@ -1,13 +1,9 @@
-"""Propensity weights on the command line: as an option of every model, and as a command."""
+"""Propensity weights as an option of every model."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-import typer
-
-import survquant as sq
-from survquant.cli.options import SUBJECTS, Individuals, Reading, Subjects, given, label, option
-from survquant.cli.output import Output
+from survquant.cli.options import SUBJECTS, Individuals, Subjects, given, label, option
 from survquant.errors import InputError
 
 Target = Annotated[
@@ -45,27 +41,3 @@ class WeightedIndividuals(Individuals):
 @dataclass(frozen=True)
 class WeightedSubjects(WeightedIndividuals, Subjects):
     pass
-
-
-def propensity(
-    reading: Reading,
-    formula: Annotated[str, typer.Argument(metavar="FORMULA", help='Such as "treated ~ age".')],
-    output: Output,
-    target: Target = None,
-    treated: Treated = None,
-    where: Annotated[str | None, option("Keep only these rows.", "CONDITION", SUBJECTS)] = None,
-    id: Annotated[str | None, option("Names the subject.", "COLUMN", SUBJECTS)] = None,
-    table: Annotated[
-        Literal["balance", "groups", "weights"], option("The table to give.")
-    ] = "balance",
-) -> None:
-    """Propensity weights: the balance of the covariates, and with --plot their overlap."""
-    options = given(target=target, treated=treated and label(treated), where=where, id=id)
-    data = output.read(reading)
-    found = sq.propensity_weights(formula, data, **options)
-    if table == "weights":
-        rows = found.weights.to_frame()
-        rows.insert(0, id or "row", range(1, len(rows) + 1) if id is None else data[id].array)
-        output.show(found, rows)
-    else:
-        output.show(found, found.balance() if table == "balance" else found.table())

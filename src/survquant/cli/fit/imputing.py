@@ -11,16 +11,16 @@ from survquant.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
-_PANEL = "Missing values"
+MISSING = "Missing values"
 
 
 @dataclass(frozen=True)
 class Imputing:
     imputations: Annotated[
-        int | None, option("Impute missing covariates N times, such as 20, and pool.", "N", _PANEL)
+        int | None, option("Impute missing covariates N times, such as 20, and pool.", "N", MISSING)
     ] = None
     auxiliary: Annotated[
-        list[str] | None, option("A further column to impute from. Repeat it.", "COLUMN", _PANEL)
+        list[str] | None, option("A further column to impute from. Repeat it.", "COLUMN", MISSING)
     ] = None
     seed: Seed = None
 

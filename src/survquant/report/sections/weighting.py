@@ -32,7 +32,7 @@ def write(draft: Draft) -> None:
         f"They make each group resemble {population(study)}.",
         "Each imputation has its own, and the tables give their means." * bool(study.imputed),
         *_unbalanced_strata(study),
-        "They do nothing about confounders that were not measured, or about loss to follow-up.",
+        "They do nothing about confounders that were not measured.",
     )
     _sizes(draft, weights)
     _balance(draft, weights)
@@ -150,4 +150,6 @@ def _method(study: Study, groups: int) -> list[str]:
         f"They gave {_WEIGHTS[target]}, and balance was judged by standardised differences.",
         "The weighted models had no other term, and their intervals allow for the estimation of "
         "the weights.",
+        "If dropout clearly depended on the risk that the confounders predict, they were also "
+        "weighted for censoring.",
     ]
