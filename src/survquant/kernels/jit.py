@@ -1,33 +1,36 @@
-"""The decorators that compile every kernel, with the same options and a safe cache."""
+"""The decorators that compile every kernel, with the same options."""
 
 import functools
-import zlib
+import gc
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar
 
-import numba
-from numba.extending import is_jitted
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher
+
+from survquant.kernels.cache import KernelCache
+from survquant.kernels.linking import KernelCompiler, StepCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Sums may be reordered and fused so that loops vectorise; NaN and infinity keep their meaning.
 _REORDERING = {"reassoc", "contract", "nsz", "arcp"}
+_OPTIONS = {"nopython": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def kernel(function: Function) -> Function:
     """Compile a function with strict floating-point order."""
-    return _compile(function)
+    return _kernel(function, fastmath=False)
 
 
 def vector_kernel(function: Function) -> Function:
     """Compile a function whose sums may be reordered, for loops that must vectorise."""
-    return _compile(function, fastmath=_REORDERING)
+    return _kernel(function, fastmath=_REORDERING)
 
 
 def inline_kernel(function: Function) -> Function:
     """Compile a small helper into each of its callers, where it takes their options."""
-    return _compile(function, inline="always")
+    return _kernel(function, inline="always")
 
 
 def step_kernel(function: Function) -> Function:
@@ -35,38 +38,45 @@ def step_kernel(function: Function) -> Function:
 
     Such a step need not count references to its arrays, which costs more than a short loop.
     """
-    return _compile(function, fastmath=_REORDERING, _nrt=False, no_cpython_wrapper=True)
+    return _kernel(function, fastmath=_REORDERING, _nrt=False)
 
 
 def strict_step_kernel(function: Function) -> Function:
-    """The same with strict order, for a step whose last digits must not depend on the cache.
-
-    A step is optimised again with each caller, which can reorder its sums once more. The process
-    that compiles it runs the first version, and one that reads the cache runs the second.
-    """
-    return _compile(function, _nrt=False, no_cpython_wrapper=True)
+    """The same, with strict floating-point order."""
+    return _kernel(function, fastmath=False, _nrt=False)
 
 
-def _compile(function: Any, **options: Any) -> Any:
-    # numba names its cache files after the function and misses edits to helpers in other files.
-    function.__qualname__ += f"_{_fingerprint(function):08x}"
-    options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # nowhere is writable, so each process compiles for itself
-        return numba.njit(**options)(function)
+class Kernel(CPUDispatcher):
+    """A function that is compiled on its first call. Other kernels call it as a step."""
+
+    def __init__(self, function: Any, options: dict[str, Any]) -> None:
+        super().__init__(function, targetoptions=options, pipeline_class=KernelCompiler)
+        self._cache = KernelCache(function)
+
+    @functools.cached_property
+    def _step(self) -> Any:
+        options = self.targetoptions | {"no_cpython_wrapper": True}
+        return CPUDispatcher(self.py_func, targetoptions=options, pipeline_class=StepCompiler)
+
+    @property
+    def _numba_type_(self) -> Any:
+        return self._step._numba_type_
+
+    @global_compiler_lock
+    def compile(self, signature: Any) -> Any:
+        # Searching the compiler's many small objects for garbage would add a fifth to its time.
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile(signature)
+        finally:
+            if was_collecting:
+                gc.enable()
+
+    def __reduce__(self) -> Any:
+        """By name, as a function is pickled."""
+        return self.py_func.__qualname__
 
 
-def _fingerprint(function: Any) -> int:
-    """A checksum of the function's file and, through their names, of the kernels it imports."""
-    imported = sorted(
-        value.py_func.__qualname__
-        for value in function.__globals__.values()
-        if is_jitted(value) and value.py_func.__module__ != function.__module__
-    )
-    return zlib.crc32(" ".join(imported).encode(), _file_checksum(function.__code__.co_filename))
-
-
-@functools.cache
-def _file_checksum(path: str) -> int:
-    return zlib.crc32(Path(path).read_bytes())
+def _kernel(function: Any, **options: Any) -> Any:
+    return Kernel(function, _OPTIONS | options)
