@@ -82,7 +82,7 @@ def test_harmless_dropout_changes_nothing(data, formula):
 def test_a_baseline_table_ignores_dropout():
     data = cohort(600)
     tables = (
-        way(sq.baseline_table, OUTCOME, data, columns="frailty") for way in (weighted, as_known)
+        way(sq.baseline_table, OUTCOME, data, terms="frailty") for way in (weighted, as_known)
     )
     pd.testing.assert_frame_equal(*(one.table() for one in tables))
 
