@@ -9,7 +9,10 @@ from pathlib import Path
 from benchmarks.harness import AbsentPeerError, Case, Limit
 
 # The order of the manual's page. Any other area follows these.
-_FIRST = ("quantile", "percentiles", "curves", "hazards", "aft", "screening", "genotypes")
+_FIRST = (
+    *("quantile", "percentiles", "forest", "curves", "hazards", "aft"),
+    *("imputation", "validation", "screening", "genotypes", "penalised"),
+)
 _COMPARISONS = ("Work", "survquant", "Peer", "Peer's time", "Faster by", "Target")
 _LIMITS = ("What", "Measured", "Limit")
 _MISSED = " **missed**"

@@ -1,6 +1,7 @@
 """Accelerated failure time models beside PyPI's survival, R's survreg and lifelines."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -96,7 +97,7 @@ def cases() -> Iterator[Case | Limit]:
         yield from _predictions(n)
     yield from _awkward(20_000)
     terms, data = _cohort(1_000_000, 20)
-    yield _fit("n = 1,000,000, p = 20", terms, data, target=10)
+    yield replace(_fit("n = 1,000,000, p = 20", terms, data, target=10), page=True)
 
     def fit(rows: pd.DataFrame) -> object:
         return sq.aft(f"{RIGHT} ~ {terms}", rows)

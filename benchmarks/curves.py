@@ -113,7 +113,7 @@ def cases() -> Iterator[Case | Limit]:
     million = sq.simulate.cohort(1_000_000, whole_days=True).data
     ours = timed(lambda: sq.kaplan_meier(ONE, million).table())
     work = "Kaplan-Meier, n = 1,000,000 in whole days"
-    yield Case(work, ours, "lifelines", _lifelines_curve(million), target=2)
+    yield Case(work, ours, "lifelines", _lifelines_curve(million), target=2, page=True)
     for n in (150, 5_000, 100_000):
         yield from _beside_r(_cohort(n), f"n = {n:,}", _CALLS)
     yield from _beside_r(_cohort(5_000, days=True, censoring=0.9), "n = 5,000, sparse", _AWKWARD)

@@ -41,7 +41,8 @@ def cases() -> Iterator[Case]:
         for n in (150, 5_000, 1_000_000):
             clinical(n).to_csv(path, index=False)
             ours, peer = timed(partial(sq.read_table, path)), timed(partial(pd.read_csv, path))
-            yield Case(f"CSV table, n = {n:,}, 10 columns", ours, "pandas `read_csv`", peer)
+            work = f"CSV table, n = {n:,}, 10 columns"
+            yield Case(work, ours, "pandas `read_csv`", peer, page=n == 1_000_000)
 
         ids = [f"S{at}" for at in range(153)]
         values = np.random.default_rng(0).beta(2, 5, (len(ids), 100_000)).round(6)

@@ -1,6 +1,7 @@
 """The quantile forest beside R's grf."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -26,7 +27,7 @@ def _fit(
     work: str, data: pd.DataFrame, trees: int = 500, fast: bool = True, target: float | None = None
 ) -> Case:
     peer = r_peer(_GROW.format(trees, str(fast).upper()), data, packages="grf", setup=_SETUP)
-    name = "R grf, fast.logrank" if fast else "R grf"
+    name = "R `grf`, fast" if fast else "R `grf`"
     ours = timed(lambda: _grow(data, trees).table())
     return Case(f"Quantile forest, {work}, {trees} trees", ours, name, peer, target)
 
@@ -46,7 +47,7 @@ def _uses(n: int) -> Iterator[Case]:
 def cases() -> Iterator[Case | Limit]:
     medium, large = _cohort(5_000, 10), _cohort(100_000, 10)
     yield _fit("n = 5,000, p = 10", medium, fast=False, target=2)
-    yield _fit("n = 5,000, p = 10", medium, target=2)
+    yield replace(_fit("n = 5,000, p = 10", medium, target=2), page=True)
     yield _fit("n = 150, p = 5", _cohort(150, 5))
     yield _fit("n = 150, p = 5,000", _cohort(150, 5_000))
     yield _fit("n = 2,000, 90% censored", _cohort(2_000, 10, 0.9))

@@ -90,7 +90,9 @@ def _cases(folder: Path) -> Iterator[Case | Limit]:
         )
 
     work = "Cox screen from PLINK, 100,000 × 50,000, 12 covariates"
-    yield Case(work, lambda: screen(100_000, 50_000), "R `SPACox.plink`", spacox, target=60)
+    yield Case(
+        work, lambda: screen(100_000, 50_000), "R `SPACox`, scaled", spacox, target=60, page=True
+    )
     for shape in ((100_000, 50_000), (500_000, 20_000)):
         yield sized("Cox screen", *shape)
         yield sized("Quantile score screen, two τ,", *shape, "quantile-score")
@@ -115,7 +117,9 @@ def _cases(folder: Path) -> Iterator[Case | Limit]:
     yield Case("PLINK: 10 million variants in 500,000 people", lambda: 1e7 * each(500_000, 20_000))
     for variants in (2_000, 20_000):
         work = f"PLINK: process memory beyond the table, 500,000 × {variants:,}"
-        yield Limit(work, lambda variants=variants: memory(variants), " GB", 1)
+        yield Limit(
+            work, lambda variants=variants: memory(variants), " GB", 1, page=variants == 2_000
+        )
 
 
 def cases() -> Iterator[Case | Limit]:

@@ -36,27 +36,34 @@ def _targets() -> Iterator[Case]:
     yield Case(
         "Cox, n = 1,000,000, p = 20, whole days",
         timed(partial(_fit, sq.cox, 10**6, 20, True)),
-        "R coxph.fit",
+        "R `coxph.fit`",
         lambda: r_peer(_COX_FIT, _data(10**6, 20, True), setup=_MATRIX)(),
         3,
+        page=True,
     )
     medium, small = _data(5000, 10), _data(153, 5)
     rust = python_peer("survival", lambda peer: peer.coxph(_formula(10), data=medium))
     ours = timed(partial(_fit, sq.cox, 5000, 10))
-    yield Case("Cox, n = 5,000, p = 10", ours, "PyPI survival", rust, 1.2)
+    yield Case("Cox, n = 5,000, p = 10", ours, "PyPI survival", rust, 1.2, page=True)
+    rust = python_peer("survival", lambda peer: peer.coxph(_formula(5), data=small))
+    ours = timed(partial(_fit, sq.cox, 153, 5))
+    yield Case("Cox, n = 153, p = 5", ours, "PyPI survival", rust, page=True)
     lifelines = python_peer(
         "lifelines", lambda peer: peer.CoxPHFitter().fit(small, "time", "event")
     )
-    yield Case(
-        "Cox, n = 153, p = 5", timed(partial(_fit, sq.cox, 153, 5)), "lifelines", lifelines, 6
-    )
+    yield Case("Cox, n = 153, p = 5", ours, "lifelines", lifelines, 6)
     robust = r_peer(f"coxph({_formula(10)}, d, robust = TRUE)", medium)
     ours = timed(partial(_fit, sq.weighted_cox, 5000, 10))
-    yield Case("Weighted Cox, robust, n = 5,000, p = 10", ours, "R coxph, robust", robust, 4)
+    yield Case(
+        "Weighted Cox, robust, n = 5,000, p = 10", ours, "R `coxph`, robust", robust, 4, page=True
+    )
     risks = sq.simulate.competing_risks(5000, 10).data
     crr = r_peer("crr(d$time, d$cause, x)", risks, packages="cmprsk", setup=_MATRIX)
     ours = timed(lambda: sq.fine_gray(_formula(10, "time, cause"), risks, cause=1).table())
     yield Case("Fine-Gray, n = 5,000, p = 10", ours, "R crr", crr, 500)
+    code = f"summary(cifreg({_formula(10, 'time, cause')}, d, cause = 1, propodds = NULL))"
+    mets = r_peer(code.replace("Surv", "Event"), risks, packages="mets")
+    yield Case("Fine-Gray, n = 5,000, p = 10", ours, "R `mets`", mets, page=True)
     ate = r_peer(
         "ate(fit, treatment = 'x1', data = d, times = c(200, 500), verbose = FALSE)",
         medium,
@@ -64,7 +71,14 @@ def _targets() -> Iterator[Case]:
         setup=f"d$x1 <- factor(d$x1); fit <- coxph({_formula(10)}, d, x = TRUE)",
     )
     ours = timed(lambda: sq.cox(_formula(10), medium).adjusted_curves("x1").differences([200, 500]))
-    yield Case("Standardised differences, n = 5,000, p = 10", ours, "R `ate`", ate, 10)
+    yield Case(
+        "Standardised differences, n = 5,000, p = 10",
+        ours,
+        "R `riskRegression`",
+        ate,
+        10,
+        page=True,
+    )
 
 
 def _in_groups(n: int, groups: int) -> pd.DataFrame:
@@ -80,13 +94,13 @@ def _in_groups(n: int, groups: int) -> pd.DataFrame:
 def _frailty() -> Iterator[Case]:
     formula = f"{_formula(5)} + (1 | site)"
     for n, groups, name, code, packages, target in (
-        (50_000, 2_000, "R coxme", f"coxme({formula}, d)", "coxme", 20),
-        (5_000, 50, "R coxph", f"coxph({_formula(5)} + frailty(site), d)", "survival", 3),
+        (50_000, 2_000, "R `coxme`", f"coxme({formula}, d)", "coxme", 20),
+        (5_000, 50, "R `coxph`", f"coxph({_formula(5)} + frailty(site), d)", "survival", 3),
     ):
         data = _in_groups(n, groups)
         ours = timed(lambda data=data: sq.cox(formula, data).table())
         peer = r_peer(code, data, packages=packages)
-        yield Case(f"Frailty, n = {n:,} in {groups:,} groups", ours, name, peer, target)
+        yield Case(f"Frailty, n = {n:,} in {groups:,} groups", ours, name, peer, target, page=True)
 
 
 def _limits() -> Iterator[Limit]:
@@ -97,7 +111,13 @@ def _limits() -> Iterator[Limit]:
     }.items():
         small, large = (partial(_fit, model, n, 20, True) for n in (10**5, 10**6))
         memory = partial(lambda call: peak_bytes(call) / (8 * 20 * 10**5), small)
-        yield Limit(f"{name}, memory, n = 100,000, p = 20", memory, "× design", 4)
+        yield Limit(
+            f"{name}, memory over design matrix, n = 100,000, p = 20",
+            memory,
+            "×",
+            4,
+            page=name == "Cox",
+        )
         growth = partial(lambda one, ten: timed(ten)() / timed(one)(), small, large)
         yield Limit(f"{name}, 100,000 to 1,000,000 rows", growth, "× time", 13)
 

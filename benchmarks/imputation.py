@@ -38,9 +38,10 @@ def _beside_mice(n: int, sampled: int, target: float | None = None) -> Case:
     return Case(
         f"{IMPUTATIONS} imputations and a pooled Cox model, n = {n:,}",
         timed(lambda: _pooled(formula, data)),
-        "R mice",
+        "R `mice`, scaled" if sampled < IMPUTATIONS else "R `mice`",
         r_peer(code, data, packages="survival mice", setup=setup, scale=IMPUTATIONS / sampled),
         target,
+        page=target is not None,
     )
 
 

@@ -76,7 +76,7 @@ def targets():
         largest = fit(penalty=0.2).path()["penalty"].max()
         ours = timed(lambda fit=fit, least=0.05 * largest: fit(penalty=least).path())
         work = f"Elastic-net Cox, 100 penalties, {n:,} × {width:,}"
-        yield Case(work, ours, "adelie", partial(adelie, joined(data, features)), 2)
+        yield Case(work, ours, "adelie", partial(adelie, joined(data, features)), 2, page=True)
 
     data, features = study(300, 20_000)
     # With its default path, down to 0.01 of the largest penalty, glmnet takes minutes.
@@ -84,7 +84,9 @@ def targets():
       lambda.min.ratio = 0.05)"""
     peer = r_peer(code, joined(data, features), packages="survival glmnet", setup=MATRIX)
     ours = timed(partial(sq.penalised, FORMULA, data, features, id="id"))
-    yield Case("Elastic-net Cox, tuned, 300 × 20,000", ours, "R `cv.glmnet`, 5 folds", peer, 4)
+    yield Case(
+        "Elastic-net Cox, tuned, 300 × 20,000", ours, "R `cv.glmnet`, 5 folds", peer, 4, page=True
+    )
 
     data, features = study(300, 5_000)
     # Of five folds at 20 penalties, one fold is timed at every fourth penalty.
@@ -93,8 +95,8 @@ def targets():
                0.5 * (log(5000) / 300)^0.25)"""
     peer = partial(scqr, "hdscqr.cpp", code, joined(data, features), 20)
     ours = timed(partial(sq.penalised, FORMULA, data, features, id="id", model="quantile"))
-    name = "`scqr`, 5 folds of 20 penalties (a twentieth, scaled)"
-    yield Case("Penalised quantile process, tuned, 300 × 5,000", ours, name, peer, 30)
+    name = "`scqr`, 5 folds of 20 penalties, scaled"
+    yield Case("Penalised quantile process, tuned, 300 × 5,000", ours, name, peer, 30, page=True)
 
     table = joined(*study(20_000, 100))
     formula = f"Surv(log(time), event) ~ {' + '.join(table.columns[2:])}"
@@ -102,7 +104,7 @@ def targets():
     ours = timed(lambda: sq.quantile_regression(formula, table, **options).table())
     code = "scqrGauss(x, log(d$time), d$event, seq(0.01, 0.7, 0.01))"
     work = "`smoothed` to 0.7, n = 20,000, p = 100, grid 0.01"
-    yield Case(work, ours, "`scqr`", partial(scqr, "scqr.cpp", code, table), 3)
+    yield Case(work, ours, "`scqr`", partial(scqr, "scqr.cpp", code, table), 3, page=True)
 
 
 def memory():

@@ -50,7 +50,9 @@ def powell():
         code += 'taus = 0.4, method = "Powell")'
         code = f"summary({code}, R = {replicates})" if replicates else code
         peer = r_peer(code, data, packages="survival quantreg") if n <= 1000 else None
-        yield Case(work, ours, "R `crq` Powell, one start", peer)
+        yield Case(
+            work, ours, "R `crq` Powell, one start", peer, page=(n, replicates) == (150, 200)
+        )
 
 
 def other_censoring():
@@ -77,4 +79,6 @@ def cases():
     yield from other_censoring()
     for name, options in (("Laplace", {"method": "laplace"}), ("Powell", POWELL)):
         measure = partial(memory, **options | {"taus": 0.05})
-        yield Limit(f"{name}, memory over design matrix, n = 100,000, p = 20", measure, "×", 4)
+        yield Limit(
+            f"{name}, memory over design matrix, n = 100,000, p = 20", measure, "×", 4, page=True
+        )

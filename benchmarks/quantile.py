@@ -1,11 +1,13 @@
 """Censored quantile regression beside R's quantreg."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 import survquant as sq
 from benchmarks.harness import Case, Limit, peak_bytes, r_peer, timed
+from benchmarks.penalised import scqr
 
 PAIRS = 'summary(crq(f, data = d, method = "Portnoy"), c(0.2, 0.5), R = 200, bmethod = "xy-pair")'
 
@@ -29,7 +31,8 @@ def targets():
     for n, target in ((153, 5), (1000, 15)):
         work = f"Quantiles 0.2 and 0.5, 200 replicates, n = {n:,}, p = 5"
         peer = (PAIRS, "Portnoy, pairs bootstrap", target)
-        yield case(work, *cohort(n, 5), *peer, taus=[0.2, 0.5], replicates=200)
+        row = case(work, *cohort(n, 5), *peer, taus=[0.2, 0.5], replicates=200)
+        yield replace(row, page=n == 153)  # at both sizes, scqr's bootstrap is slower than crq's
     n = 20_000
     process = {"taus": np.arange(1, 81) / 100, "replicates": 0}
     large = cohort(n, 10)
@@ -46,7 +49,12 @@ def targets():
         yield case(work, *large, crq(name), name, target, **options)
     work = "Quantile 0.1 with intervals, n = 71,706, p = 12, 15% events"
     long = cohort(71_706, 12, censoring=0.85)
-    yield case(work, *long, crq("Portnoy"), "Portnoy, no intervals", 12, taus=0.1)
+    row = case(work, *long, crq("Portnoy"), "Portnoy, no intervals", 12, taus=0.1)
+    yield row
+    # The fit and 20 replicates are timed, and scaled to the fit and our 500.
+    code = "scqrGaussInf(x, log(d$time), d$event, seq(0.01, 0.1, 0.01), 20)"
+    peer = partial(scqr, "scqr.cpp", code, long[1].filter(regex="^(time|event|x)"), 501 / 21)
+    yield Case(work, row.ours, "`scqr`, scaled", peer, page=True)
 
 
 def awkward():
@@ -83,7 +91,11 @@ def memory():
 def cases():
     yield from targets()
     yield Limit(
-        "Exact quantile fit, memory over design matrix, n = 200,000, p = 20", memory, "×", 4
+        "Exact quantile fit, memory over design matrix, n = 200,000, p = 20",
+        memory,
+        "×",
+        4,
+        page=True,
     )
     yield from awkward()
     yield from questions()

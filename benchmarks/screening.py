@@ -97,16 +97,17 @@ def targets() -> Iterator[Case | Limit]:
     data = cohort()
     whole, loop = partial(ours, data=data, count=SITES), cox_loop(data, SITES)
     plain = whole(PLAIN)
-    yield Case("Cox screen, 153 × 442,613, in memory", plain, *loop, target=60)
+    yield Case("Cox screen, 153 × 442,613, in memory", plain, *loop, target=60, page=True)
     adjusted = cox_loop(data, SITES, adjusted=True)
     yield Case("Cox screen, 5 covariates", whole(adjusted_for(5)), *adjusted, target=20)
     yield Case("Weighted Cox screen", whole(PLAIN, method="weighted-cox"), *loop, target=40)
     yield Case(
-        "Quantile-adaptive screen, one τ",
+        "Quantile-adaptive screen, 153 × 442,613, one τ",
         whole(PLAIN, method="quantile-adaptive", taus=[0.5]),
         "loop of R `bs` and `rq.fit.br`",
         r_loop(data, SITES, _R_ADAPTIVE, _R_WEIGHTS, packages="survival splines quantreg"),
         target=25,
+        page=True,
     )
     score = whole(PLAIN, method="quantile-score", taus=[0.2, 0.35, 0.5])
     yield Case("Quantile score screen, three τ", score, *loop, target=40)
@@ -210,7 +211,11 @@ def from_files(folder: Path) -> Iterator[Case | Limit]:
         "Cox screen from a text file, over pyarrow only reading it", against_reading, "×", 1.5
     )
     yield Limit(
-        "Screen from a text file: process memory beyond the table", lambda: memory(SITES), " GB", 1
+        "Screen from a text file: process memory beyond the table",
+        lambda: memory(SITES),
+        " GB",
+        1,
+        page=True,
     )
     yield Limit(
         "Screen from a text file: that memory at ten times the features",

@@ -19,9 +19,10 @@ def _new_patients(n: int) -> Case:
     return Case(
         f"Brier score and AUC at three times with intervals, n = {n:,}",
         timed(lambda: fit.validate(new, times).table()),
-        "R riskRegression::Score",
+        "R `riskRegression`",
         r_peer(code, data, packages="survival prodlim riskRegression", setup=setup),
         10,
+        page=True,
     )
 
 
@@ -32,9 +33,10 @@ def _resampled(n: int, work: str, options: dict[str, int], call: str, target: fl
     return Case(
         f"{work}, n = {n:,}",
         timed(lambda: fit.validate(**options).table()),
-        "R rms::validate",
+        "R `rms`",
         r_peer(call, data, packages="survival rms", setup=setup),
         target,
+        page=target is not None,
     )
 
 
