@@ -1,6 +1,7 @@
 """Times our calls beside their peers. Each other module here yields its `cases()`."""
 
 import importlib
+import os
 import shutil
 import subprocess
 import tempfile
@@ -103,7 +104,13 @@ cat(min(runs))
 
 
 def r_peer(
-    code: str, data: pd.DataFrame, *, packages: str = "survival", setup: str = "", scale: float = 1
+    code: str,
+    data: pd.DataFrame,
+    *,
+    packages: str = "survival",
+    setup: str = "",
+    scale: float = 1,
+    environment: dict[str, str] | None = None,
 ) -> Timer:
     """Time R code on numeric data, named `d`, by the same rule as `timed`.
 
@@ -120,7 +127,10 @@ def r_peer(
             data.to_numpy(np.float64).T.tofile(folder / "values")
             (folder / "run.R").write_text(_R_SCRIPT.format(packages=names, setup=setup, code=code))
             run = subprocess.run(
-                [rscript, folder / "run.R", folder], capture_output=True, text=True
+                [rscript, folder / "run.R", folder],
+                capture_output=True,
+                text=True,
+                env=os.environ | (environment or {}),
             )
         if run.returncode == 77:
             raise AbsentPeerError(f"R's {packages}")

@@ -66,7 +66,9 @@ def scqr(file, code, table, scale=1):
     setup = f"""{MATRIX}
     lines <- readLines("{Path(folder, file).as_posix()}")
     sourceCpp(code = paste(lines[!grepl("cpp11", lines)], collapse = "\\n"))"""
-    return r_peer(code, table, packages="Rcpp RcppArmadillo", setup=setup, scale=scale)()
+    options = {"packages": "Rcpp RcppArmadillo", "setup": setup, "scale": scale}
+    # With more BLAS threads, scqr is many times slower.
+    return r_peer(code, table, **options, environment={"OPENBLAS_NUM_THREADS": "1"})()
 
 
 def targets():
