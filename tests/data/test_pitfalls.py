@@ -302,3 +302,43 @@ def test_a_code_labelled_unknown_has_no_place_in_an_order():
 
 def test_a_range_is_both_of_its_comparisons():
     assert_same_fit(FORMULA, LUNG, clean=LUNG.query("50 <= age < 70"), where="50 <= age < 70")
+
+
+@pytest.mark.parametrize("name", ["event_free", "RelapseFree", "disease free flag"])
+def test_a_column_that_marks_the_event_free_is_not_read_as_the_event(name):
+    data = LUNG.assign(**{name: 1 - LUNG["event"]})
+    with pytest.raises(sq.InputError, match="named for those who had no event"):
+        sq.kaplan_meier(f"Surv(time, `{name}`) ~ 1", data)
+    assert sq.kaplan_meier(f"Surv(time, `{name}` == 0) ~ 1", data).sample.events == 165
+
+
+def test_the_status_of_event_free_survival_is_the_event():
+    data = LUNG.assign(event_free_survival=LUNG["event"])
+    assert sq.kaplan_meier("Surv(time, event_free_survival) ~ 1", data).sample.events == 165
+
+
+@pytest.mark.parametrize("name", ["type", "Survival type"])
+def test_a_type_of_which_each_subject_has_one_row_is_an_endpoint(name):
+    stacked = pd.concat([LUNG.assign(**{name: kind}) for kind in ("OS", "PFS")])
+    with pytest.raises(sq.InputError, match="several endpoints"):
+        sq.cox(FORMULA, stacked)
+    assert sq.cox(FORMULA, stacked, where=f"`{name}` == 'OS'").sample.subjects == len(LUNG)
+    # Both eyes of a patient have the same type of diabetes.
+    eyes = pd.concat([LUNG.assign(**{name: LUNG["sex"]})] * 2)
+    assert sq.cox(FORMULA, eyes).sample.rows_used == 2 * len(LUNG)
+
+
+def test_a_subgroup_is_not_cut_from_codes_for_unknown():
+    data = LUNG.assign(age=LUNG["age"].mask(LUNG.index % 20 == 0, 999))
+    with pytest.raises(sq.InputError, match="'age' has 999"):
+        sq.subgroups("Surv(time, event) ~ sex", data, "cut(age, [65])")
+
+
+def test_a_layout_does_not_take_censoring_for_the_event():
+    data = LUNG.assign(CNSR=1 - LUNG["event"]).drop(columns="event")
+    visits = pd.DataFrame({"USUBJID": LUNG["USUBJID"], "day": 3, "dose": 1})
+    cut = partial(sq.layout.from_long, data, visits, id="USUBJID", at="day", event="CNSR")
+    with pytest.raises(sq.InputError, match="censored=1"):
+        cut()
+    curve = sq.kaplan_meier("Surv(start, stop, CNSR == 0) ~ 1", cut(censored=1))
+    assert curve.sample.events == 165

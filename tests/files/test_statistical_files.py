@@ -140,3 +140,14 @@ def test_whole_numbers_with_gaps_are_numbers(tmp_path):
     pd.DataFrame({"age": pd.array([50, None, -9], "Int16")}).to_stata(tmp_path / "ages.dta")
     table = sq.read_table(tmp_path / "ages.dta", missing=-9.0)
     np.testing.assert_array_equal(table["age"], [50, np.nan, np.nan])
+
+
+def test_labels_do_not_outlive_a_recoding(tmp_path):
+    lung = sq.datasets.load("lung")[["time", "event"]].assign(sex=[1, 2] * 114)
+    path = tmp_path / "lung.dta"
+    lung.to_stata(path, write_index=False, value_labels={"sex": {1: "Male", 2: "Female"}})
+    data = sq.read_table(path)
+    data["sex"] = (data["sex"] == "Female").astype(int)
+    assert sq.kaplan_meier("Surv(time, event) ~ sex", data).group_words(1) == "1"
+    with pytest.raises(sq.InputError, match="never has the value 'Male'"):
+        sq.kaplan_meier("Surv(time, event) ~ 1", data, where="sex == 'Male'")

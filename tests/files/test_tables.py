@@ -335,3 +335,12 @@ def test_merged_cells_of_opendocument_are_refused():
     # A title across the columns, and one cell for two patients' arm, as saved by LibreOffice.
     with pytest.raises(sq.InputError, match=r"merged cells, the first in row 5, column 2.*'drug'"):
         sq.read_table(Path(__file__).with_name("saved") / "merged.ods")
+
+
+@pytest.mark.parametrize("word", ["Médiane", "Gesamt", "中央値"])
+def test_a_summary_in_any_language_is_a_word_under_the_ids(read, word):
+    patients = "id,time\n" + "".join(f"P{at},{at + 1}\n" for at in range(30))
+    with pytest.raises(sq.InputError, match=f"ends with a summary in line 32 .*{word}"):
+        read(f"{patients}{word},15\n".encode())
+    assert len(read(f"{patients}{word},\n".encode())) == 31  # a footnote, which no model counts
+    assert len(read(f"{patients}Smith,4\nP31,5\n{word},15\n".encode())) == 33

@@ -270,3 +270,9 @@ def test_times_are_in_the_units_of_the_data_on_a_log_formula(log):
     times = [0, *lung["time"][:30]]
     assert_frame_equal(*(fit.predict_survival(lung[:5], times) for fit in (logged, plain)))
     assert_frame_equal(logged.predict(lung[:5], original_scale=True), plain.predict(lung[:5]))
+
+
+def test_the_outcome_is_no_feature_under_another_case_of_its_name(lung):
+    upper = lung[["time", "event", "age"]].rename(columns=str.upper)
+    with pytest.raises(sq.InputError, match="'TIME', 'EVENT', which the formula already uses"):
+        sq.quantile_forest("Surv(time, event) ~ 1", upper, features=list(upper))

@@ -229,3 +229,14 @@ def test_the_quantile_models_risk_is_finite_for_groups_that_never_reach_the_perc
     risk = sq.learn.QuantileRegressor().fit(x, y).predict_risk(x[:3])
     assert np.isfinite(risk).all()
     assert (np.diff(risk) < 0).all()
+
+
+def test_penalised_folds_ignore_the_order_of_rows_that_differ_only_in_later_columns():
+    cohort = sq.simulate.cohort(120, 6).data
+    x = np.column_stack([np.zeros((120, 3)), cohort.filter(regex="^x")])
+    y = np.column_stack([np.ceil(cohort["time"] / 400), cohort["event"]])
+    forwards, backwards = (
+        sq.learn.PenalisedCoxRegressor(folds=3).fit(x[::step], y[::step]) for step in (1, -1)
+    )
+    assert forwards.penalty_ == pytest.approx(backwards.penalty_)
+    assert forwards.coef_ == pytest.approx(backwards.coef_, abs=1e-6)

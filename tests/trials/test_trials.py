@@ -249,3 +249,12 @@ def test_a_formula_written_back_means_the_same(column, label):
     parsed = parse_formula(text)
     again = parse_formula(f"{parsed.outcome.spelling} ~ {spell_term(parsed.terms[0])}")
     assert (again.outcome, again.terms) == (parsed.outcome, parsed.terms)
+
+
+def test_the_groups_of_a_frailty_are_clusters_in_a_comparison_of_percentiles():
+    data = trial(120).assign(site=np.arange(120) % 8)
+    options = {"received": "taken", "tau": 0.3}
+    frail = sq.trial_effects(f"{FORMULA} + (1 | site)", data, **options)
+    clustered = sq.trial_effects(FORMULA, data, cluster="site", **options)
+    assert_frame_equal(frail.table(), clustered.table())
+    assert any("are clusters" in note for note in frail.notes())

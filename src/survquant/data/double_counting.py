@@ -15,15 +15,14 @@ from survquant.errors import InputError, listing
 
 # Column names, in lower case without signs and in order of preference.
 _CDISC = ("paramcd", "param", "paramn")
-_MAY_TELL_THE_EVENT = ("etype", "eventtype", "outcome", "outcometype")
-_ENDPOINTS = (*_CDISC, "parqual", "parcat1", "parameter", "endpoint", *_MAY_TELL_THE_EVENT)
+_ENDPOINTS = (*_CDISC, "parqual", "parcat1", "parameter", "endpoint")
 _PEOPLE = ("usubj", "subj", "subject", "patient", "pat", "pt", "participant", "person")
 _SUBJECTS = (
     *(who + tag for who in _PEOPLE for tag in ("id", "no", "nr", "number")),
     *("subject", "patient", "participant", "id", "pid", "recordid", "caseid", "mrn"),
 )
 _SIGNS = re.compile(r"[\s_.]")
-_MAY_BE_ENDPOINT = re.compile(r"par(am|qual|cat)|end.?point|e(vent.?)?type|outcome", re.IGNORECASE)
+_MAY_BE_ENDPOINT = re.compile(r"par(am|qual|cat)|end.?point|outcome|.*type", re.IGNORECASE)
 
 
 def refuse_several_endpoints(
@@ -48,12 +47,14 @@ def refuse_several_endpoints(
         return
     columns, used = {_plain(name): name for name in names}, set(map(_plain, read))
     present = [key for key in _ENDPOINTS if key in columns]
+    vague = [key for key in columns if key == "outcome" or key.endswith("type")]
     subject = id or next((columns[key] for key in _SUBJECTS if key in columns), None)
     if cluster is not None and _plain(cluster) in _SUBJECTS:
         return
     # Rows with the same subject, and the same endpoint if the formula reads one, are repeats.
     # Without a column of subjects, any two rows may be, and only CDISC's names are evidence enough.
     if subject is not None:
+        present += vague
         apart = [subject, *(columns[key] for key in present if key in used)]
         keys = [read_labels(frame, name).codes[rows] for name in apart]
     elif used.isdisjoint(present):
@@ -61,16 +62,18 @@ def refuse_several_endpoints(
         keys = [np.zeros(len(frame), np.int64)[rows]]
     else:
         return
+    if not present or np.bincount(keys[0] + 1, minlength=2)[1:].max() < 2:
+        return
     table = pd.DataFrame(dict(enumerate(keys)))[keys[0] >= 0]
     if not (repeats := table.duplicated().sum()):
         return
     for key in present:
         endpoints = read_labels(frame, columns[key])[rows].trimmed()
         left = table.assign(endpoint=endpoints.codes[keys[0] >= 0]).duplicated().sum()
-        # A column such as "outcome" may instead say how each row ended, while IDs repeat between
+        # An "outcome" or a "type" may instead describe the patient, while IDs repeat between
         # centres or in matched sets. It names endpoints only if most subjects have one row of each.
         is_pooled = left < repeats
-        if key in _MAY_TELL_THE_EVENT:
+        if key in vague:
             is_pooled = not left and 3 * repeats > len(table) and _plain(str(subject)) not in used
         if is_pooled:
             raise InputError(_message(columns[key], endpoints, None if id else subject))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Hashable, Iterable
+from typing import NoReturn
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import pandas as pd
 from survquant.arrays import Bools, Ints
 from survquant.data.columns import Factor, Values, as_factor, name_rows
 from survquant.data.formula import quote, spell_value
+from survquant.data.labels import variable_labels
 from survquant.data.matching import Codes, as_held, check_known, is_among
 from survquant.errors import InputError, listing
 
@@ -23,7 +25,10 @@ _CODED_LABEL = re.compile(r"([01])\s*:.*")  # cBioPortal writes 1:DECEASED and 0
 _HARDLY_AN_EVENT = re.compile(
     r"^(not?|non|never|without)\b|alive|living|censor|lost|free|unknown|withdr|^-?9+$|^-\d", re.I
 )
-_NAMES_CENSORING = re.compile(r"cnso?r|(?<!li)[cz]ens(?!us)|alive|living|survived", re.IGNORECASE)
+# A name for the state of having had no event. "event_free" is one; "event_free_survival" is not.
+_NAMES_CENSORING = re.compile(
+    r"cnso?r|(?<!li)[cz]ens(?!us)|alive|living|survived|free[\W_]?(fl|flag|ind)?$", re.IGNORECASE
+)
 _SAYS_OTHERWISE = re.compile(  # as "uncensored" and "Status (0=alive, 1=dead)" do
     r"(?<![a-z])(un|non?|not)[\W_]?(cens|cnsr)|\b0 ?[=:] ?(cens|alive|living)", re.IGNORECASE
 )
@@ -53,20 +58,25 @@ def read_events(
     return factor.lookup(meanings, False), f"{label} = {listing(events) or 'none of its values'}"
 
 
-def refuse_censoring_flag(
-    values: Values, name: str, title: str, outcome_with: Callable[[str], str], *, has_causes: bool
-) -> None:
-    """Refuse a bare column of numbers, or of yes and no, whose name or label is about censoring.
+def is_censoring_flag(values: Values, name: str, frame: pd.DataFrame) -> bool:
+    """Whether a column holds numbers, or yes and no, under a name or label about censoring.
 
-    In ADaM's CNSR, 1 is censoring. In many textbooks' `cens`, it is the event.
+    Its meaning is then unclear: in ADaM's CNSR, 1 is censoring, and in many textbooks' `cens` it is
+    the event. Labels such as Dead and Alive say what they mean.
     """
     is_named = _NAMES_CENSORING.search(name) and not _SAYS_OTHERWISE.search(name)
-    if not (is_named or _TITLED_CENSORING.fullmatch(title)):
-        return
+    if not (is_named or _TITLED_CENSORING.fullmatch(variable_labels(frame).get(name, ""))):
+        return False
+    words = (str(level).strip().casefold() for level in as_factor(values).trimmed().levels)
+    return all(word in _YES | _NO or word.isdecimal() for word in words)
+
+
+def refuse_censoring_flag(
+    values: Values, name: str, outcome_with: Callable[[str], str], *, has_causes: bool
+) -> NoReturn:
+    """Show how a formula spells each of the two readings of such a column."""
     levels = as_factor(values).trimmed().levels
     words = [str(level).strip().casefold() for level in levels]
-    if not all(word in _YES | _NO or word.isdecimal() for word in words):
-        return  # labels such as Dead and Alive say what they mean
     no = next((level for level, word in zip(levels, words, strict=True) if word in _NO), 0)
     yes = next((level for level, word in zip(levels, words, strict=True) if word in _YES), 1)
     no, yes = (spell_value(int(v) if isinstance(v, bool) else v, "'") for v in (no, yes))

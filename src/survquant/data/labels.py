@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 from survquant.data.columns import header_of
 
@@ -19,7 +20,7 @@ NO_ANSWER = (
 )
 """A pattern for the words by which a value label, in lower case, says that there is no value."""
 
-_VARIABLES, _VALUES = "variable_labels", "value_codes"
+_VARIABLES, _VALUES, _FACTORS = "variable_labels", "value_codes", "labelled_factors"
 
 
 class _Shared(dict[str, Any]):
@@ -49,13 +50,17 @@ def value_codes(frame: pd.DataFrame, column: str) -> dict[str, Code]:
 
     A column whose values all have labels holds the labels, as a factor. Any other holds the codes.
     A label that no row has is listed too. One that several codes share is not, because the factor
-    no longer tells those codes apart.
+    no longer tells those codes apart. Nor are the labels of a factor that has since been recoded
+    as numbers, since its 1 need not be the file's 1.
     """
     if not (codes := frame.attrs.get(_VALUES)):
         return {}
     header = header_of(column, codes)
     is_another = header != column and header in frame.columns and column in frame.columns
-    return {} if is_another else dict(codes.get(header, {}))
+    if is_another or header is None:
+        return {}
+    was_factor = header in frame.attrs.get(_FACTORS, ()) and header in frame.columns
+    return {} if was_factor and is_numeric_dtype(frame[header]) else dict(codes[header])
 
 
 def with_file_labels(
@@ -65,7 +70,8 @@ def with_file_labels(
 ) -> pd.DataFrame:
     """The same table with further labels, which replace any that those columns had."""
     labelled = frame.copy(deep=False)
-    for key, added in ((_VARIABLES, variables), (_VALUES, values)):
+    factors = {name: True for name in values or () if frame.dtypes.get(name) == "category"}
+    for key, added in ((_VARIABLES, variables), (_VALUES, values), (_FACTORS, factors)):
         if added:
             labelled.attrs[key] = _Shared({**frame.attrs.get(key, {}), **added})
     return labelled

@@ -9,10 +9,9 @@ import numpy as np
 
 from survquant.arrays import Bools, Floats, Ints
 from survquant.data.columns import as_factor, check_spelling, is_missing, refuse_rows
-from survquant.data.events import read_causes, read_events, refuse_censoring_flag
+from survquant.data.events import is_censoring_flag, read_causes, read_events, refuse_censoring_flag
 from survquant.data.expressions import Scope
 from survquant.data.formula import Expression
-from survquant.data.labels import variable_labels
 from survquant.data.matching import Codes, as_held, is_among
 from survquant.errors import InputError, listing
 
@@ -162,8 +161,8 @@ def read_outcome(
     cause, causes, codes = None, tuple[Hashable, ...](), None
     if terms.event is not None and isinstance(terms.event.tree, ast.Name) and is_default:
         name, values = terms.event.label, scope.values(terms.event)
-        title = variable_labels(scope.frame).get(name, "") if scope.frame.attrs else ""
-        refuse_censoring_flag(values, name, title, terms.spelled_with, has_causes=censored == 0)
+        if is_censoring_flag(values, name, scope.frame):
+            refuse_censoring_flag(values, name, terms.spelled_with, has_causes=censored == 0)
     if terms.event is None:
         event, meaning = np.ones(len(time), dtype=bool), "none censored"
         if censored is not None:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from survquant.arrays import Floats
+from survquant.arrays import Floats, Ints
 from survquant.data.arguments import read_count
 from survquant.data.design import Covariates
 from survquant.errors import InputError
@@ -16,6 +16,15 @@ from survquant.learn.models import SurvivalModel
 from survquant.learn.scores import concordance
 from survquant.penalised_models.penalised_regression import penalised
 from survquant.quantile.diagnostics.validation import independent_columns
+
+
+def _ranks_by_content(x: Floats, target: pd.DataFrame) -> Ints:
+    """Each row's place when sorted by its outcome and its columns. The first few usually decide."""
+    keys = np.column_stack([x[:, :3], target["event"], target["time"]])
+    tied = pd.DataFrame(keys).duplicated(keep=False).to_numpy()
+    among_ties = np.zeros(len(x))
+    among_ties[tied] = np.argsort(np.lexsort((target["weight"].to_numpy()[tied], *x[tied].T)))
+    return np.argsort(np.lexsort((among_ties, *keys.T)))
 
 
 class _Penalised(SurvivalModel):
@@ -37,8 +46,7 @@ class _Penalised(SurvivalModel):
             independent_columns(np.column_stack([np.ones(len(x)), x[:, free]]))[1:] - 1
         ]
         # The IDs decide the folds, so they follow the rows' contents and not their order.
-        order = np.lexsort((*np.nan_to_num(x[:, :3].T), target["event"], target["time"]))
-        ids = [f"row{rank}" for rank in np.argsort(order)]
+        ids = [f"row{rank}" for rank in _ranks_by_content(x, target)]
         names, terms = np.char.add("x", np.arange(x.shape[1]).astype(str)), self._free
         others = np.delete(np.arange(x.shape[1]), free) if len(free) else slice(None)
         self.result_ = penalised(

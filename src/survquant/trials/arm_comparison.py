@@ -59,6 +59,8 @@ class Trial:
                 f"{treatment.label} is in an interaction, so it has no single effect. Remove the "
                 "interaction, and use subgroups for it."
             )
+        if tau is not None and (frailty := people.cohort.design.formula.frailty) is not None:
+            options = options | {"cluster": frailty}
         arms = fixed_groups(people, treatment)
         return cls(people, treatment, arms, tau, read_seed(seed), options)
 
@@ -181,7 +183,10 @@ class Trial:
 
     def fields(self, effects: list[dict[str, Any]], remarks: list[str]) -> dict[str, Any]:
         """The fields of `ArmEffects`."""
-        changes = [] if self.tau is None else strata_as_factors(self.people.cohort.design)[1]
+        design = self.people.cohort.design
+        changes = [] if self.tau is None else strata_as_factors(design)[1]
+        if self.tau is not None and (frailty := design.formula.frailty) is not None:
+            changes.append(f"This model has no frailty, so the groups of {frailty} are clusters.")
         if self.people.cohort.sampled:
             changes.append("Estimates are weighted. Counts are not, unless they say so.")
         sources = {at: row.pop("source") for at, row in enumerate(effects) if "source" in row}
@@ -206,7 +211,9 @@ def can_compare(row: dict[str, Any]) -> bool:
 
 def fixed_groups(people: Participants, variable: Expression) -> Factor:
     """The few groups that a variable marks, to one of which each subject belongs throughout."""
-    groups = people.scope().labels(variable).trimmed()
+    scope = people.scope()
+    groups = scope.labels(variable).trimmed()
+    scope.check_measurements()
     if not 1 < len(groups.levels) <= MOST_LEVELS:
         raise InputError(
             f"{variable.label!r} must mark from 2 to {MOST_LEVELS} groups, not "

@@ -22,7 +22,7 @@ from survquant.data.columns import (
     refuse_rows,
     series,
 )
-from survquant.data.events import read_causes, read_events
+from survquant.data.events import is_censoring_flag, read_causes, read_events
 from survquant.data.outcome import tie_times
 from survquant.data.samples import as_text
 from survquant.errors import InputError, listing
@@ -156,6 +156,7 @@ class Spans:
         front = [self.id, "start", "stop", *self.no_event]
         new = pd.DataFrame({"start": self.start, "stop": self.stop, **added}, copy=False)
         rows = pd.concat([rows, new], axis=1)
+        rows.attrs = self.frame.attrs  # the labels
         return rows[[*front, *(name for name in rows.columns.unique() if name not in front)]]
 
     def _move_gap_times(self, rows: pd.DataFrame) -> None:
@@ -222,6 +223,12 @@ def _read_event(
         causes, _ = read_causes(values[known], name, censored)
         spellings = frame[name][known][causes == 0]
         return frame[name], spellings.iloc[0] if len(spellings) else censored
+    if is_censoring_flag(values, name, frame):
+        raise InputError(
+            f"{name!r} is named for those who had no event, so it is unclear which value marks "
+            "one. Give a column with another name and 1 for an event, or name the value that marks "
+            "censoring: censored=1 for an ADaM file."
+        )
     try:
         events, _ = read_events(values[known], name, frame.index[known])
     except InputError as error:

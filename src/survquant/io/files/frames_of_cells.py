@@ -20,6 +20,8 @@ NO_ROWS = "The file has a header but no rows of data."
 
 _THREADED_ROWS = 20_000
 _LAST_ROWS = 20
+_FEW_IDS = 12  # so few different values may be stages or doses
+_DIGIT = re.compile("[0-9]")
 _SUMMARY = re.compile(
     r"(?i)((grand |sub)?totals?|sum|mean|average|avg|median|min(imum)?|max(imum)?|range|count|n"
     r"|overall|iqr|variance|sd|sem?|std|(std?\.? ?|standard )(dev(iation)?|err(or)?))"
@@ -90,8 +92,23 @@ def _keep_quoted_labels(
             typed[at] = pc.if_else(words, written[at], typed[at])
 
 
+def _follows_the_ids(column: cells.Column, at: int) -> bool:
+    """Whether a column has IDs, each with a digit, and then only words from this row or sooner."""
+    if column.type != pa.string() or _DIGIT.search(str(column[at])):
+        return False
+    if not _DIGIT.search(str(column[0])):
+        return False
+    filled = column.drop_null()
+    has_digit = np.asarray(pc.match_substring_regex(filled, _DIGIT.pattern))
+    count = np.count_nonzero(has_digit)
+    return bool(has_digit[:count].all()) and len(filled[:count].unique()) > max(_FEW_IDS, count / 2)
+
+
 def _refuse_summary_rows(table: pa.Table, index: pd.Index) -> None:
-    """Refuse last rows that begin with a word such as "Median", which no other row has there."""
+    """Refuse last rows that begin with a word such as "Median", which no other row has there.
+
+    Under a column of IDs, any word will do, so that the file's language does not matter.
+    """
     found = {}
     for at in range(len(table) - 1, max(len(table) - _LAST_ROWS, 0), -1):
         filled = (column for column in table.itercolumns() if column[at].is_valid)
@@ -99,8 +116,10 @@ def _refuse_summary_rows(table: pa.Table, index: pd.Index) -> None:
         cell = str(column[at])
         if _SUMMARY.fullmatch(cell) and column.to_pylist().count(cell) == 1:
             found[at] = cell
-        elif next(filled, None) is not None:  # a patient, and not a footnote
-            break
+        elif next(filled, None) is not None:  # a row of values, and not a footnote
+            if not _follows_the_ids(column, at):
+                break
+            found[at] = cell
     if found:
         rows = name_rows(index, np.isin(np.arange(len(index)), list(found)))
         raise InputError(
