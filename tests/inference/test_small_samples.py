@@ -113,3 +113,20 @@ def test_an_interval_excludes_zero_just_when_its_p_value_says_so(seed, estimate,
     row = Resampled(np.array([estimate]), draws[:, None]).columns(level)
     assert row["lower"] <= estimate <= row["upper"]
     assert (row["p_value"] < 1 - level) == ((row["lower"] > 0) | (row["upper"] < 0))
+
+
+@pytest.mark.parametrize("place", [0, 1])
+def test_a_far_value_counts_wherever_it_stands_in_a_large_cohort(place):
+    x = np.column_stack([np.ones(9_000), np.random.default_rng(0).normal(size=9_000)])
+    x[place, 1] = 1e5
+    count = Headcount.of(x.__getitem__, np.arange(len(x)), Units(len(x)))
+    assert count.behind(DIFFERENCE)[0] == pytest.approx(1, abs=0.05)
+
+
+@pytest.mark.parametrize("model", [sq.cox, sq.aft])
+def test_weights_that_make_clusters_equal_leave_none_to_refit(model):
+    sizes = np.repeat([1, 8], [10, 54])
+    data = sq.simulate.cohort(sizes.sum(), 1).data
+    data["site"], data["w"] = np.arange(64).repeat(sizes), 1 / sizes.repeat(sizes)
+    fit = model("Surv(time, event) ~ x1", data, cluster="site", sampling_weights="w")
+    assert (fit.table()["std_error"] > 0).all()

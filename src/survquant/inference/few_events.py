@@ -8,15 +8,20 @@ same design.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import special
 
 from survquant.arrays import Bools, Floats, Ints, Numbers
+from survquant.inference.parallel import parallel_map
 from survquant.inference.row_products import (
     BLOCK_ROWS,
     inverse_root,
     orthonormaliser,
+    row_blocks,
+    squared_lengths,
+    transformed,
 )
 from survquant.inference.units import SLACK, Units
 from survquant.inference.wald import NORMAL, ChiSquare, Student
@@ -63,16 +68,30 @@ class Headcount:
 
         `design` gives rows of the design, which has an intercept or columns that add up to one.
         """
-        if len(rows) > BLOCK_ROWS:  # a sample of the rows nearly always has enough already
+        counts, blocks = units.counts(), row_blocks(len(rows))
+        if len(rows) > BLOCK_ROWS:
             sample = cls.of(design, rows[:: len(rows) // (BLOCK_ROWS // 4)], units, power=power)
-            if np.linalg.eigvalsh(sample.sizes)[0] > (2 * enough) ** power:
+
+            def largest_leverage(some: slice) -> float:
+                return squared_lengths(design(rows[some]), sample.root).max()
+
+            # A sample nearly always has enough already, but it may miss a far value on which one
+            # estimate rests. No row's leverage is higher among all the rows than against a sample.
+            if sample.least > enough and max(parallel_map(largest_leverage, blocks)) * enough < 1:
                 return sample
-        x, counts = design(rows), units.counts()[rows]
-        root = orthonormaliser(x, counts)
-        whitened = root.T @ x.T  # by column, along which the products below run quickly
-        leverage = np.einsum("ki,ki->i", whitened, whitened) * np.minimum(counts, 1)
-        whitened *= np.sqrt(counts / leverage.clip(1e-300) ** power)
-        return cls(root, whitened @ whitened.T, power)
+        x, counts = design(rows), counts[rows]
+        root, sizes = orthonormaliser(x, counts), np.zeros((x.shape[1], x.shape[1]))
+        for some in blocks:
+            whitened = transformed(x[some], root)
+            leverage = np.einsum("ki,ki->i", whitened, whitened) * np.minimum(counts[some], 1)
+            whitened *= np.sqrt(counts[some] / leverage.clip(1e-300) ** power)
+            sizes += whitened @ whitened.T
+        return cls(root, sizes, power)
+
+    @cached_property
+    def least(self) -> float:
+        """The lowest headcount that any combination of the coefficients has."""
+        return float(max(np.linalg.eigvalsh(self.sizes)[0], 0) ** (1 / self.power))
 
     def through(self, rests_on: Floats) -> "Headcount":
         """The same counts for new coefficients. Row j of `rests_on` is coefficient j's contrast."""

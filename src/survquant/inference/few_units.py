@@ -119,14 +119,16 @@ class Leverage:
 
     @classmethod
     def of(cls, x: Floats, units: Units) -> "Leverage":
-        """`x` has an intercept, or columns that add up to one."""
+        """The leverages in a design `x`, which has an intercept or columns that add up to one."""
         weights, noise = units.sizes(), units.unit_weights()
         root, meat = orthonormaliser(x, weights), np.eye(x.shape[1])
         if units.sampled:  # the variance of a weighted score has the square of the weight
             meat = cross_products(x, weights * units.of_rows(noise), root)
-        scaled = root @ inverse_root(meat)
-        largest_share = units.totals(squared_lengths(x, weights, scaled)) * noise / units.copies
-        kept = np.flatnonzero(units.of_rows(largest_share > _LIGHT))
+        to_unit = inverse_root(meat) if units.sampled else meat
+        leverages = squared_lengths(x, root @ to_unit) * weights
+        largest_share = units.totals(leverages) * noise / units.copies
+        is_heavy = largest_share > _LIGHT
+        kept = np.flatnonzero(units.of_rows(is_heavy))
         rows, owners = (x[kept] @ root) * np.sqrt(weights[kept, None]), kept
         if units.codes is not None and len(kept):
             rows, owners = orthogonal_within(rows, units.codes[kept])
@@ -136,6 +138,12 @@ class Leverage:
         rows *= np.sqrt(noise[owners, None])
         copies = units.copies[owners]
         missing, count = (rows.T * (absorbed / copies)) @ rows, float(units.copies.sum())
+        # These bounds hold for every contrast. If they show many degrees of freedom, as in most
+        # large cohorts, no rows are needed.
+        seen = 1 - np.linalg.norm(to_unit.T @ missing @ to_unit)
+        concentration = np.sum(units.copies[is_heavy] * largest_share[is_heavy] ** 2)
+        if seen > max(_UNSEEN, MANY_UNITS * concentration):
+            rows, copies, starts = rows[:0], copies[:0], starts[:0]
         return cls(root, meat, rows, copies**-0.5, starts, missing, count)
 
     def through(self, rests_on: Floats) -> "Leverage":

@@ -1,7 +1,5 @@
 """Weighted products of a design's rows, from which leverages are worked out in bounded memory."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from survquant.arrays import Floats, Ints, Numbers
@@ -10,21 +8,33 @@ BLOCK_ROWS = 8_192
 _CACHED_ROWS = 1_024
 
 
-def weighted_blocks(x: Floats, weights: Floats, transform: Floats) -> Iterator[Floats]:
-    """The transformed and weighted rows, a few at a time so that the design is not copied."""
-    for start in range(0, len(x), BLOCK_ROWS):
-        some = slice(start, start + BLOCK_ROWS)
-        yield (x[some] @ transform) * np.sqrt(weights[some, None])
+def row_blocks(count: int) -> list[slice]:
+    """Runs of rows that are few enough to copy."""
+    return [slice(start, start + BLOCK_ROWS) for start in range(0, count, BLOCK_ROWS)]
+
+
+def transformed(x: Floats, transform: Floats) -> Floats:
+    """`x @ transform` laid out as columns by rows, which NumPy weights and sums much faster."""
+    return transform.T @ x.T
 
 
 def cross_products(x: Floats, weights: Floats, transform: Floats) -> Floats:
-    empty = np.zeros((x.shape[1], x.shape[1]))
-    return sum((rows.T @ rows for rows in weighted_blocks(x, weights, transform)), empty)
+    """X'WX for the transformed rows."""
+    products = np.zeros((x.shape[1], x.shape[1]))
+    for some in row_blocks(len(x)):
+        columns = transformed(x[some], transform)
+        columns *= np.sqrt(weights[some])
+        products += columns @ columns.T
+    return products
 
 
-def squared_lengths(x: Floats, weights: Floats, transform: Floats) -> Floats:
-    squares = [np.einsum("ik,ik->i", rows, rows) for rows in weighted_blocks(x, weights, transform)]
-    return np.concatenate([np.empty(0), *squares])
+def squared_lengths(x: Floats, transform: Floats) -> Floats:
+    """Of the transformed rows. They are leverages if `transform` is an `orthonormaliser`."""
+    squares = np.empty(len(x))
+    for some in row_blocks(len(x)):
+        columns = transformed(x[some], transform)
+        np.einsum("ki,ki->i", columns, columns, out=squares[some])
+    return squares
 
 
 def centring(x: Floats) -> Floats:
@@ -39,6 +49,7 @@ def centring(x: Floats) -> Floats:
 
 
 def orthonormaliser(x: Floats, weights: Floats) -> Floats:
+    """A matrix R for which the weighted columns of `x @ R` are orthonormal."""
     shift = centring(x)
     return shift @ inverse_root(cross_products(x, weights, shift))
 

@@ -197,9 +197,9 @@ class Units:
 
         apply = parallel_map if self.rows > _ROWS_WORTH_A_THREAD else map
         deviations = influence.copy()
-        deviations[refitted] = list(
-            with_progress(apply(leave_out, refitted.tolist()), "Jackknife", len(refitted))
-        )
+        found = with_progress(apply(leave_out, refitted.tolist()), "Jackknife", len(refitted))
+        for unit, deviation in zip(refitted, found, strict=True):
+            deviations[unit] = deviation
         count = copies.sum()
         own = deviations[: len(self)]
         own -= np.outer(copies, own.sum(axis=0) / count)

@@ -112,6 +112,9 @@ class Sides:
 
     def have_enough(self, rows: Floats) -> Bools:
         """As taus by rows, whether each combination of the coefficients can have an interval."""
+        fewest = (np.array([one.least for one in side]) for side in (self.below, self.above))
+        if has_enough_around(self.evidence.everyone.least * self.shares, *fewest).all():
+            return np.ones((len(self.shares), len(rows)), dtype=bool)
         below, above = (
             np.array([one.behind(rows) for one in side]) for side in (self.below, self.above)
         )
