@@ -13,9 +13,9 @@ from survquant.data.design import Covariates
 from survquant.errors import InputError
 from survquant.penalised_models.penalised_fit import PenalisedFit
 from survquant.penalised_models.shrunk import without_intervals
-from survquant.quantile.percentile_predictions import RAISED, Response, percentile_scale, undo_log
+from survquant.quantile.percentile_predictions import RAISED
+from survquant.quantile.percentile_regression import PercentileRegression
 from survquant.regression.predictions import Predicted
-from survquant.regression.scale import Scale
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -26,16 +26,14 @@ _CARRIED = "past the last fitted tau, whose effects are carried on"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class PenalisedQuantile(PenalisedFit):
+class PenalisedQuantile(PenalisedFit, PercentileRegression):
     """A censored quantile process with a penalty on its markers.
 
     Attributes:
-        taus: Those that the tables show.
         _grid: The tau of each row of `_planes`. Between them, the coefficients are interpolated.
-            Past the last of `taus`, only the intercept changes.
+            The tables show only `taus`, and past the last of those only the intercept changes.
     """
 
-    taus: Floats
     _grid: Floats
 
     SAVED = (*PenalisedFit.SAVED, "taus", "_grid", "effect_scale", "response")
@@ -44,26 +42,10 @@ class PenalisedQuantile(PenalisedFit):
     def title(self) -> str:
         return f"{'Lasso' if self.l1_ratio == 1 else 'Elastic-net'} censored quantile regression"
 
-    @cached_property
-    def effect_scale(self) -> Scale:
-        return percentile_scale(self.cohort.outcome)
-
-    @property
-    def fitted_taus(self) -> Floats:
-        return self.taus
-
-    @cached_property
-    def response(self) -> Response:
-        """The values that a percentile can take."""
-        return Response.of(self.cohort.outcome)
-
     def refit(self, data: Frame | None = None, formula: str | None = None, **changes: Any) -> Self:
         """The same recipe, tuning included, at the same taus."""
         same = {"taus": self.taus if changes.get("model", "quantile") == "quantile" else None}
         return super().refit(data, formula, **same | changes)
-
-    def _cells(self, rows: Floats) -> Any:
-        return self.combine(rows)
 
     def _lines(self, rows: Covariates, taus: Floats) -> Floats:
         """As rows by taus, the linear predictors. NaN outside the grid."""
@@ -81,22 +63,20 @@ class PenalisedQuantile(PenalisedFit):
         return np.where(self.response.is_beyond(lines), np.nan, lines.clip(self.response.floor))
 
     def _percentiles(self, rows: Covariates, taus: Floats, level: float) -> Predicted:
-        found, is_low = (
-            self._point_percentiles(rows, taus),
-            self._lines(rows, taus) < self.response.floor,
-        )
+        found = self._point_percentiles(rows, taus)
+        is_low = self._lines(rows, taus) < self.response.floor
         notes = {RAISED: is_low, _CARRIED: taus > self.taus[-1] + 1e-9}
         return without_intervals(found, "not reached: beyond the follow-up", notes)
-
-    def _in_original_units(self, percentiles: pd.DataFrame) -> pd.DataFrame:
-        return undo_log(percentiles, self.effect_scale)
 
     def _as_times(self, responses: Any) -> Floats:
         with np.errstate(over="ignore"):
             return self.effect_scale.base**responses if self.effect_scale.ratio else responses
 
     def _point_survival(self, rows: Covariates, times: Floats) -> Floats:
-        """Through each row's percentiles, put in order. Straight before the first, level after."""
+        """Each row's curve joins its percentiles, which are sorted in case they cross.
+
+        It falls in a straight line from time zero to the first, and stays level after the last.
+        """
         knots, scale = np.sort(rows.x @ self._planes.T, axis=1), self.effect_scale
         with np.errstate(divide="ignore", invalid="ignore"):
             scaled = np.log(times.clip(0)) / np.log(scale.base) if scale.ratio else times
@@ -117,7 +97,11 @@ class PenalisedQuantile(PenalisedFit):
         return self._as_times(last).clip(0) * (1 + 1e-12)
 
     def _curve_times(self, rows: Covariates) -> Floats:
-        """Curves that have ended are held level, while the mean can be wrong by little for it."""
+        """The mean curve ends when too many of the rows' own curves have ended.
+
+        A row's curve stays level after its last percentile, so it is then too high by at most the
+        share who survive that percentile. The mean may carry `_MOST_ERROR` of such error.
+        """
         ended = min(_MOST_ERROR / (1 - self._grid[-1]), 1)
         end = np.quantile(self._ends(rows), ended, method="lower")
         return np.linspace(0, end * (1 - 1e-11), _DRAWN_TIMES)

@@ -24,12 +24,10 @@ from survquant.quantile.estimator import Solution
 from survquant.quantile.evidence import Sides
 from survquant.quantile.model import QuantileModel, plotted_taus
 from survquant.quantile.percentile_predictions import (
-    Response,
     are_normal,
-    percentile_scale,
     predict_percentiles,
-    undo_log,
 )
+from survquant.quantile.percentile_regression import PercentileRegression
 from survquant.quantile.questions.distribution import Distribution, distribution_of
 from survquant.quantile.questions.mean_curve import mean_curves
 from survquant.quantile.questions.person import carried_survival, predict_survival
@@ -39,17 +37,15 @@ from survquant.regression.fitted_regression import Regression
 from survquant.regression.population import Population
 from survquant.regression.predictions import Predicted
 from survquant.regression.predictor import Recipe
-from survquant.regression.scale import Scale
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class QuantileFit(Regression):
+class QuantileFit(PercentileRegression):
     """Coefficients at each of `taus`, with replicates that are joint across terms and taus."""
 
-    taus: Floats
     model: QuantileModel
     solution: Solution
 
@@ -72,19 +68,6 @@ class QuantileFit(Regression):
     @cached_property
     def title(self) -> str:
         return self.model.estimator.title
-
-    @cached_property
-    def effect_scale(self) -> Scale:
-        return percentile_scale(self.cohort.outcome)
-
-    @property
-    def fitted_taus(self) -> Floats:
-        return self.taus
-
-    @cached_property
-    def response(self) -> Response:
-        """The values that a percentile can take."""
-        return Response.of(self.cohort.outcome)
 
     @cached_property
     def max_tau(self) -> float:
@@ -231,9 +214,6 @@ class QuantileFit(Regression):
         recipe = super()._recipe(features)
         return replace(recipe, refit=partial(recipe.refit, replicates=0))
 
-    def _in_original_units(self, percentiles: pd.DataFrame) -> pd.DataFrame:
-        return undo_log(percentiles, self.effect_scale)
-
     @cached_property
     @single_blas_thread()
     def distribution(self) -> Distribution:
@@ -245,9 +225,6 @@ class QuantileFit(Regression):
 
     def _mean_curves(self, population: Population, settings: pd.DataFrame) -> list[Curve]:
         return mean_curves(self.distribution, population, settings)
-
-    def _cells(self, rows: Floats) -> Resampled:
-        return self.combine(rows)
 
     def _describe_cells(self, cells: Uncertain) -> str:
         late = self.taus[self.response.is_beyond(cells.estimate).any(axis=1)]

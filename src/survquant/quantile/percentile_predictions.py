@@ -4,17 +4,19 @@ from dataclasses import dataclass
 from operator import itemgetter
 
 import numpy as np
-import pandas as pd
 
 from survquant.arrays import Bools, Floats, Ints
 from survquant.data.outcome import Outcome
+from survquant.inference.few_events import FEW_AROUND
+from survquant.inference.few_units import ONE_UNIT
+from survquant.inference.parallel import parallel_map
 from survquant.inference.replicates import Resampled
+from survquant.inference.row_products import squared_lengths
 from survquant.inference.wald import critical_value
 from survquant.io.saved_models import saveable
 from survquant.quantile.coefficients import Coefficients
 from survquant.quantile.estimator import Solution
 from survquant.quantile.evidence import Sides
-from survquant.regression.scale import Scale
 
 RAISED = "raised to zero: log(time) would avoid that"
 _COLUMNS = ("estimate", "std_error", "lower", "upper", "note")
@@ -27,49 +29,60 @@ def predict_percentiles(
     solution: Solution, sides: Sides | None, normal: Bools, x: Floats, level: float
 ) -> dict[str, np.ndarray]:
     """A table's columns, each as rows of `x` by taus. `sides` is None without replicates."""
-    x, kinds = _distinct_rows(x)
-    estimate, count = solution.estimate.combine(x), len(solution.replicates.values)
+    critical_value(level)
+    # Reading each row's replicates is slow, so rows that are alike then share the work.
+    x, kinds = (x, slice(None)) if sides is None or normal.all() else _distinct_rows(x)
+    estimate = solution.estimate.combine(x)
     numbers = np.full((3, *estimate.shape), np.nan)
     notes = np.full(estimate.shape, "", dtype=object)
-    critical_value(level)
     if sides is not None:
-        student = sides.evidence.student(x)
-        enough, reach = sides.have_enough(x), student.reach(level)
-        for at, centre in enumerate(estimate):
-            replicates, rows = solution.replicates[:, at], np.flatnonzero(~np.isnan(centre))
-            if normal[at]:
-                # The replicates' triangular factor gives every row's standard error in one product.
-                factor = np.linalg.qr(replicates.values - replicates.values.mean(axis=0)).R
-                error = np.linalg.norm(x @ factor.T, axis=1) / np.sqrt(count - 1)
-                numbers[:, at] = error, centre - reach * error, centre + reach * error
-                rows = rows[~((error > 1e-8 * np.abs(centre)) & (reach > 0) & enough[at])[rows]]
-            for block in np.array_split(rows, len(rows) * count // _CELLS_PER_BLOCK + 1):
-                if len(block):
-                    draws = sides.evidence.combine(replicates, x[block])
-                    draws[:, ~enough[at, block]] = np.nan
-                    values = Resampled(centre[block], draws, student.map(itemgetter(block)))
-                    numbers[:, at, block] = values.std_error(), *values.limits(level)
-                    notes[at, block] = values.notes("")
-    notes[np.isnan(estimate)], numbers[:, np.isnan(estimate)] = "not reached", np.nan
+        _fill_intervals(solution.replicates, sides, normal, x, estimate, level, numbers, notes)
+    notes[np.isnan(estimate)] = "not reached"
     columns = zip(_COLUMNS, (estimate, *numbers, notes), strict=True)
     return {name: column.T[kinds] for name, column in columns}
 
 
-def percentile_scale(outcome: Outcome) -> Scale:
-    """What a quantile model's coefficients measure."""
-    if outcome.log_base:
-        return Scale("Ratio of percentiles", "time_ratio", outcome.log_base)
-    return Scale(f"Difference in {outcome.label}")
+def _fill_intervals(
+    replicates: Coefficients,
+    sides: Sides,
+    normal: Bools,
+    x: Floats,
+    estimate: Floats,
+    level: float,
+    numbers: Floats,
+    notes: np.ndarray,
+) -> None:
+    """Write the standard errors and limits to `numbers`, as taus by rows, and their `notes`."""
+    student, count = sides.evidence.student(x), len(replicates.values)
+    reach, enough = student.reach(level), sides.have_enough(x)
+    notes[~enough] = FEW_AROUND
+    notes[:, np.broadcast_to(np.isnan(student.df), len(x))] = ONE_UNIT
+    pending = enough & ~np.isnan(estimate + reach)
+    for at in np.flatnonzero(normal):
+        # The replicates' triangular factor gives every row's standard error in one product.
+        planes, centre = replicates.values[:, at], estimate[at]
+        factor = np.linalg.qr(planes - planes.mean(axis=0), "r")
+        error = np.sqrt(squared_lengths(x, factor.T) / (count - 1))
+        done = pending[at] & (error > 1e-8 * np.abs(centre))
+        error[~done] = np.nan
+        numbers[:, at] = error, centre - reach * error, centre + reach * error
+        pending[at] &= ~done
 
+    def read_replicates(task: tuple[int, Ints]) -> None:
+        at, rows = task
+        draws = sides.evidence.combine(replicates[:, at], x[rows])
+        values = Resampled(estimate[at, rows], draws, student.map(itemgetter(rows)))
+        numbers[:, at, rows] = values.std_error(), *values.limits(level)
+        notes[at, rows] = values.notes("")
 
-def undo_log(percentiles: pd.DataFrame, scale: Scale) -> pd.DataFrame:
-    """A table of predicted percentiles as times, if they are the logs of times."""
-    if not scale.ratio:
-        return percentiles
-    with np.errstate(over="ignore"):
-        times = {name: scale.base ** percentiles[name] for name in ("estimate", "lower", "upper")}
-    std_error = percentiles["std_error"] * np.log(scale.base) * times["estimate"]
-    return percentiles.assign(**times, std_error=std_error)
+    size = max(_CELLS_PER_BLOCK // count, 1)
+    tasks = [
+        (at, rows[start : start + size])
+        for at, rows in enumerate(map(np.flatnonzero, pending))
+        for start in range(0, len(rows), size)
+    ]
+    is_large = np.count_nonzero(pending) > 2 * size
+    list((parallel_map if is_large else map)(read_replicates, tasks))
 
 
 def are_normal(plane: Coefficients, replicates: Coefficients, design: Floats) -> bool:
@@ -85,7 +98,7 @@ def are_normal(plane: Coefficients, replicates: Coefficients, design: Floats) ->
     return bool((np.abs(reaches - critical_value(0.95)) < _NEARLY_NORMAL).all())
 
 
-def _distinct_rows(x: Floats) -> tuple[Floats, Ints]:
+def _distinct_rows(x: Floats) -> tuple[Floats, Ints | slice]:
     """The distinct rows, and each row's place among them."""
     # Strings of bytes sort much faster than rows of numbers.
     as_bytes = np.ascontiguousarray(x).view(f"V{x.itemsize * x.shape[1]}").ravel()
