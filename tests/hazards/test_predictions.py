@@ -79,3 +79,43 @@ def test_a_polars_column_lines_up_with_the_rows_used():
     table = pl.from_pandas(data)
     one, other = (sq.cox(F, d).plot_deviance(d["entry"]).axes[0].lines[1] for d in (data, table))
     assert_array_equal(one.get_xydata(), other.get_xydata())
+
+
+def test_an_adjusted_curve_ends_with_its_shortest_stratum():
+    curves = sq.cox("Surv(time, event) ~ x1 + strata(x2 > 0)", DATA).adjusted_curves("x1")
+    end = DATA.groupby(DATA["x2"] > 0)["time"].max().min()
+    found = curves.restricted_mean_differences().iloc[0]
+    assert found["time"] == end
+    assert found["lower"] < found["estimate"] < found["upper"]
+    late = curves.restricted_mean_differences(1.01 * end)
+    assert late[["estimate", "std_error"]].isna().all(axis=None)
+
+
+@pytest.mark.parametrize("late", ["a", "c"])
+def test_a_stratum_that_enters_after_the_horizon_is_not_in_the_model(late):
+    data = DATA.assign(s=np.resize(list("abc"), len(DATA)))
+    end = data["time"].max()
+    data["entry"] = (data["s"] == late) * end
+    data["time"] += data["entry"]
+    formula, options = "Surv(entry, time, event) ~ x2 + strata(s)", {"horizon": end / 2, "id": "id"}
+    fits = (sq.weighted_cox(formula, rows, **options) for rows in (data, data[data["s"] != late]))
+    pd.testing.assert_frame_equal(*(fit.predict_survival(None, end / 4) for fit in fits))
+
+
+@pytest.mark.parametrize("weight", [-1, np.inf])
+def test_a_standard_population_refuses_an_impossible_weight(weight):
+    fit = sq.cox(F, DATA.assign(w=1.0), sampling_weights="w")
+    with pytest.raises(sq.InputError, match="'w' is negative or infinite in row 3"):
+        fit.adjusted_curves("x1", data=DATA.assign(w=np.where(DATA.index == 3, weight, 1)))
+
+
+def test_the_ordinary_model_beside_a_weighted_one_can_be_fitted_again():
+    ordinary = sq.weighted_cox(F, DATA, weighting="are", cluster="id").ordinary_cox()
+    pd.testing.assert_frame_equal(ordinary.refit().table(), ordinary.table())
+
+
+def test_frequency_weights_choose_the_times_that_repeated_rows_would():
+    data, options = DATA.assign(w=1 + 4 * (DATA["time"] < DATA["time"].median())), {"x2": "log"}
+    weighted = sq.cox(F, data, time_effects=options, frequency_weights="w")
+    repeated = sq.cox(F, data.loc[data.index.repeat(data["w"])], time_effects=options)
+    pd.testing.assert_frame_equal(weighted._ratio_table(0.95), repeated._ratio_table(0.95))

@@ -25,8 +25,10 @@ def end_at(cohort: Cohort, horizon: float) -> Cohort:
     reasons, late = dict(cohort.sample.reasons), int(np.count_nonzero(~kept))
     if late:
         reasons["a start at or after the horizon"] = late
+    strata = None if cohort.strata is None else cohort.strata[kept].trimmed()
     ended = replace(
         cohort,
+        design=replace(cohort.design, strata=() if strata is None else strata.levels),
         outcome=replace(
             outcome,
             time=np.minimum(outcome.time[kept], horizon),
@@ -35,7 +37,7 @@ def end_at(cohort: Cohort, horizon: float) -> Cohort:
         ),
         x=cohort.x[kept],
         offset=None if cohort.offset is None else cohort.offset[kept],
-        strata=None if cohort.strata is None else cohort.strata[kept],
+        strata=strata,
         weights=None if cohort.weights is None else cohort.weights[kept],
         subjects=_recode(cohort.subjects, kept),
         clusters=_recode(cohort.clusters, kept),

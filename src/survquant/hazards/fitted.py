@@ -144,7 +144,9 @@ class Fitted(WaldRegression):
             estimates = self._period_estimates if by_period else self.estimates
             columns |= estimates.inverted(kind, level)
             columns["note"][estimates.solution.infinite] = f"infinite; {kind} p-value"
-        return pd.DataFrame({"term": self.names, **self.effect_scale.with_ratios(columns)})
+        return pd.DataFrame(
+            {"term": self.names, **self.effect_scale.with_ratios(columns)}, copy=False
+        )
 
     @cached_property
     def _profile(self) -> pd.DataFrame | None:
@@ -308,7 +310,10 @@ class Fitted(WaldRegression):
     def _quartiles(self) -> Floats:
         """The distinct quartiles of the event times."""
         sets = self._problem.sets
-        return np.unique(np.quantile(sets.time[sets.events], [0.25, 0.5, 0.75], method="lower"))
+        events = sets.events[np.argsort(sets.time[sets.events])]
+        so_far = np.cumsum(self.estimates.units.counts()[events])
+        ranks = np.floor(np.array([0.25, 0.5, 0.75]) * (so_far[-1] - 1))
+        return np.unique(sets.time[events[np.searchsorted(so_far, ranks, "right")]])
 
     def _ratio_table(self, level: float) -> pd.DataFrame:
         """The hazard ratios. One that changes with time is labelled with its period or time."""

@@ -106,6 +106,10 @@ class Forecasts(Fitted):
         lost = 0 if np.isfinite(self.effects.covariance).all() else np.nan
         return each, np.vstack([self.effects.errors @ gradient + lost, noise])
 
+    def _span(self, rows: Covariates) -> tuple[float, float]:
+        """A curve ends with the follow-up of its own stratum."""
+        return self._follow_up[0], float(self._baseline.ends[rows.stratum_codes()].min())
+
     def _step_times(self, rows: Covariates) -> Floats:
         return np.unique(self._baseline.times)
 

@@ -128,7 +128,7 @@ class Problem:
     def names(self) -> list[str]:
         return [effect.name for effect in self.effects]
 
-    @property
+    @cached_property
     def has_likelihood(self) -> bool:
         """Whether the score is a likelihood's gradient, which needs all terms weighted alike."""
         return len({effect.weighting for effect in self.effects}) <= 1

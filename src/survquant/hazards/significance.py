@@ -90,11 +90,7 @@ class Estimates:
     @single_blas_thread()
     def leverage(self) -> Allowance | None:
         """With a robust variance, the units' leverages on an intercept and the centred columns."""
-        return (
-            Leverage.of(np.insert(self.problem.x, 0, 1, axis=1), self.units)
-            if self.method
-            else None
-        )
+        return Leverage.of(_with_intercept(self.problem.x), self.units) if self.method else None
 
     @cached_property
     @single_blas_thread()
@@ -104,13 +100,13 @@ class Estimates:
         A time effect has the leverages of its column, but its own effective number of events.
         """
         problem, effects = self.problem, self.problem.effects
-        columns, shapes = (
-            [effect.column for effect in effects],
-            [effect.shape for effect in effects],
-        )
+        columns = [effect.column for effect in effects]
+        shapes = [effect.shape for effect in effects]
 
         def at_events(rows: Ints) -> Floats:
             """The design at the events: the functions of time, then each effect's covariate."""
+            if not problem.has_time_effects:
+                return _with_intercept(problem.x.take(rows, axis=0))
             sets, ones = problem.sets.spans.last[rows], np.ones(len(rows))
             courses = np.array([ones if s is None else s[sets] for s in problem.shapes])
             covariates = problem.x.take(rows, axis=0).T[columns]
@@ -258,6 +254,12 @@ class Estimates:
         reach = np.fmin(cutoff * np.sqrt(self.covariance[place, place]), 2 / scale)
         lower, upper = (_cross(excess, estimate, -cutoff, s * reach, scale) for s in (-1, 1))
         return lower, upper
+
+
+def _with_intercept(x: Floats) -> Floats:
+    design = np.empty((len(x), 1 + x.shape[1]))
+    design[:, 0], design[:, 1:] = 1, x
+    return design
 
 
 def _cross(

@@ -95,7 +95,7 @@ def _information(sweep: Sweep) -> tuple[Floats, Floats]:
     for block in problem.blocks:
         again = None if symmetric else block.weights
         deaths = sweep.deaths(product(block.shape, block.shape, block.weights, again))
-        parts[block.at] = (deaths @ sweep.mean**2)[block.columns]
+        parts[block.at] = (deaths @ np.square(sweep.mean))[block.columns]
     return (sweep.jacobian if symmetric else sweep.score_variance).copy(), parts
 
 
@@ -137,6 +137,8 @@ def divide(matrix: Floats, right: Floats) -> Floats:
 
 
 def _newton_step(sweep: Sweep, free: Bools) -> Floats:
+    if free.all():
+        return divide(sweep.jacobian, sweep.score)
     step, at = np.zeros(len(free)), np.flatnonzero(free)
     step[at] = divide(sweep.jacobian[at[:, None], at], sweep.score[at])
     return step
@@ -151,6 +153,7 @@ def climb(
 ) -> tuple[Floats, Bools, bool, int, Point]:
     """Newton's method from a sweep or its like. It returns the first fields of a `Solution`."""
     problem, none = point.problem, np.zeros(len(free), dtype=bool)
+    events = float(problem.deaths.sum())
 
     def merit(point: Point) -> float:
         if problem.has_likelihood:
@@ -160,7 +163,7 @@ def climb(
     def line(point: Point, step: Floats) -> Callable[[float], Point | None]:
         """A step must do no harm beyond rounding error."""
         here, floor = point.coefficients, merit(point)
-        floor -= 1e-13 * (abs(floor) + problem.deaths.sum()) * problem.has_likelihood
+        floor -= 1e-13 * (abs(floor) + events) * problem.has_likelihood
         longest = max(_LONGEST_STEP, np.abs(here * scale).max())
         step = step * min(1, longest / np.abs(step * scale).max())
 
@@ -176,7 +179,7 @@ def climb(
         here, size = point.coefficients, np.abs(step) * scale
         if size.max(initial=0) < _STEP_TOLERANCE:
             return here + step, none, True, iteration, point
-        is_flat = abs(step @ point.score) < _FLAT * problem.deaths.sum()
+        is_flat = abs(step @ point.score) < _FLAT * events
         if is_flat and was_flat:
             # Near a finite root the steps shrink quadratically. Towards infinity they do not.
             return here, (size > 0.3 * previous) & (size > 1e-4), True, iteration, point

@@ -74,25 +74,22 @@ class Sweep:
 
     def _predict(self) -> None:
         problem = self.problem
-        steady = np.zeros(problem.x.shape[1])
-        slopes = np.zeros((len(problem.shapes), len(steady)))
-        for effect, value in zip(problem.effects, self.coefficients, strict=True):
+        slopes = np.zeros((len(problem.shapes), problem.x.shape[1]))
+        for effect, value in zip(problem.effects, self.coefficients.tolist(), strict=True):
             slopes[effect.shape, effect.column] += value
-        self.trends = []
+        steady, self.trends = slopes[0], []
         for shape, slope in zip(problem.shapes, slopes, strict=True):
-            middle = 1.0 if shape is None else (shape.min() + shape.max()) / 2
-            steady += middle * slope
             if shape is not None and slope.any():
+                middle = (shape.min() + shape.max()) / 2
+                steady += middle * slope
                 self.trends.append(Trend(problem.x @ slope, shape - middle))
         if not sum(trend.reach for trend in self.trends) < LOG_RISK_LIMIT:
             raise OverflowError
-        log_risk = problem.x @ steady if steady.any() else np.zeros(len(problem.x))
+        log_risk, self.shift = problem.x @ steady, 0.0
         if problem.offset is not None:
             log_risk += problem.offset
-        self.shift, self.saturated = 0.0, False
-        if max(log_risk.max(), -log_risk.min()) > LOG_RISK_LIMIT:
+        if np.abs(log_risk).max() > LOG_RISK_LIMIT:
             self.shift = float(np.median(log_risk))
-            self.saturated = bool(np.abs(log_risk - self.shift).max() > LOG_RISK_LIMIT)
             log_risk = np.clip(log_risk - self.shift, -LOG_RISK_LIMIT, LOG_RISK_LIMIT)
         self.log_risk = log_risk
         # With time effects, an event's term in the likelihood uses its risk at its own time.
@@ -184,25 +181,26 @@ class Sweep:
         return self._assemble(twice=True) if weighted else self.jacobian
 
     def _assemble(self, *, twice: bool) -> Floats:
+        """Join the covariances of each pair of blocks. Pairs with the same profile share one."""
         blocks, size = self.problem.blocks, len(self.coefficients)
         pairs = [(left, right) for left in blocks for right in blocks]
-        profiles: dict[bytes, Profile] = {}
-        keys = []
-        for left, right in pairs:
-            profile = product(
-                left.shape, right.shape, left.weights, right.weights if twice else None
-            )
-            keys.append(b"" if profile is None or len(pairs) == 1 else profile.tobytes())
-            profiles[keys[-1]] = profile
-        sums = dict(zip(profiles, self.covariances(list(profiles.values())), strict=True))
+        profiles = [
+            product(left.shape, right.shape, left.weights, right.weights if twice else None)
+            for left, right in pairs
+        ]
+        if len(blocks) == 1:
+            return self.covariances(profiles)[0]
+        keys = [b"" if profile is None else profile.tobytes() for profile in profiles]
+        distinct = dict(zip(keys, profiles, strict=True))
+        sums = dict(zip(distinct, self.covariances(list(distinct.values())), strict=True))
         matrix = np.empty((size, size))
         for (left, right), key in zip(pairs, keys, strict=True):
             matrix[left.at[:, None], right.at] = sums[key][left.columns[:, None], right.columns]
         return matrix
 
-    def covariances(self, profiles: Sequence[Profile]) -> Iterator[Floats]:
+    def covariances(self, profiles: Sequence[Profile]) -> list[Floats]:
         """For each profile, Σ over events of its value times the risk set's covariance of x."""
-        tied, expected = self.problem.tied, self.expected(profiles)
+        tied, expected, found = self.problem.tied, self.expected(profiles), []
         for profile, counts in zip(profiles, expected.T, strict=True):
             deaths = self.deaths(profile)
             covariance = cross_products(self.problem.x, counts) - cross_products(self.mean, deaths)
@@ -210,7 +208,8 @@ class Sweep:
                 covariance -= cross_products(
                     self.efron.gap, deaths[tied.sets] * self.efron.variance
                 )
-            yield covariance
+            found.append(covariance)
+        return found
 
     def deaths(self, profile: Profile) -> Floats:
         return self.problem.deaths if profile is None else self.problem.deaths * profile

@@ -93,7 +93,11 @@ class WeightedCoxResult(Diagnostics, Forecasts):
         variance = "robust" if units.dependent else "model"
         estimates = Estimates.of(solve(problem), variance, units)
         shared = {field.name: getattr(self, field.name) for field in fields(CoxResult)}
-        return replace(CoxResult(**shared), estimates=estimates)
+        fit = replace(CoxResult(**shared), estimates=estimates)
+        if self.options is not None and self.horizon is None:  # no option of `cox` ends follow-up
+            own = ("weighting", "variance", "truncate", "horizon")
+            vars(fit)["options"] = {k: v for k, v in self.options.items() if k not in own}
+        return fit
 
     def compare_with_cox(self, *, level: float = 0.95) -> pd.DataFrame:
         """The tables of both models, with two rows for each coefficient and `model` in front.

@@ -60,5 +60,6 @@ class Linearised:
             columns = wald_columns(self.estimate, std_error, levels, self.student)
             columns["p_value"] = p_value.ravel()
         estimate = columns["estimate"]
-        faults = [np.isinf(estimate), np.isnan(estimate), np.isnan(columns["std_error"])]
-        return {**columns, "note": np.select(faults, ["infinite", undetermined, ONE_UNIT], "")}
+        note = np.where(np.isnan(columns["std_error"]), ONE_UNIT, "")
+        note = np.where(np.isnan(estimate), undetermined, note)
+        return {**columns, "note": np.where(np.isinf(estimate), "infinite", note)}

@@ -28,21 +28,23 @@ class Student:
     @property
     def is_normal(self) -> bool:
         """Whether this is a scalar standard normal, which broadcasts against any estimates."""
-        return bool(np.ndim(self.df) == 0 and self.df == np.inf and self.stretch == 1)
+        return self is NORMAL or bool(
+            np.ndim(self.df) == 0 and self.df == np.inf and self.stretch == 1
+        )
 
     def reach(self, level: ArrayLike) -> Floats:
         """The critical value: the half-width of a two-sided interval, in standard errors."""
-        if not np.all(np.greater(level, 0) & np.less(level, 1)):
+        if not (np.greater(level, 0) & np.less(level, 1)).all():
             raise InputError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
         tail = np.subtract(1, level) / 2
-        if np.all(np.isinf(self.df)):
+        if np.isinf(self.df).all():
             return -self.stretch * special.ndtri(tail)
         return -self.stretch * special.stdtrit(self.df, tail)
 
     def tail(self, z: ArrayLike) -> Floats:
         """The chance of exceeding z."""
         below = np.negative(z) / self.stretch
-        return special.ndtr(below) if np.all(np.isinf(self.df)) else special.stdtr(self.df, below)
+        return special.ndtr(below) if np.isinf(self.df).all() else special.stdtr(self.df, below)
 
     def map(self, arrange: Callable[[Floats], Floats]) -> "Student":
         """Apply an indexing or reshaping function to both `df` and `stretch`."""

@@ -73,12 +73,13 @@ class Curve(ABC):
         start = min(self.span[0], horizon)
         edges = self.steps(start, horizon)
         widths, middles = np.diff(edges), (edges[1:] + edges[:-1]) / 2
-        # Zero times NaN is NaN, so the area is NaN if the curve is unknown before its start.
+        # Zero times NaN is NaN, so the area is NaN if the curve is unknown at either end.
         before, errors = self.read(np.array([np.nextafter(start, -np.inf)]))
         mean, errors = horizon + 0 * before, 0 * errors
         for some, failed, parts in self.in_blocks(middles):
             mean, errors = mean - failed @ widths[some], errors - (parts @ widths[some])[:, None]
-        return mean + 0 * self.failed_at(np.array([horizon])), errors
+        mean = mean + 0 * self.failed_at(np.array([horizon]))
+        return mean, errors + 0 * mean
 
     def percentile(self, tau: float) -> float:
         """The first time by which a share tau have failed, or NaN."""

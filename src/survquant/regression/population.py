@@ -8,18 +8,18 @@ import numpy as np
 import pandas as pd
 
 from survquant.arrays import Floats, Ints
-from survquant.data.cohort import Cohort
+from survquant.data.cohort import Cohort, read_weights
 from survquant.data.columns import (
     Frame,
     as_factor,
     as_frame,
-    as_numbers,
     as_written,
     read_column,
     refuse_rows,
     series,
 )
 from survquant.data.design import Covariates, Design
+from survquant.data.expressions import Scope
 from survquant.errors import InputError
 from survquant.inference.units import Units
 from survquant.regression import scenarios
@@ -64,13 +64,11 @@ class Population:
                 f"Some values of {subject!r} have several rows, and would count several times. "
                 f"Give one row for each subject, such as data.drop_duplicates({subject!r})."
             )
-        weights, name = (
-            np.ones(len(frame)),
-            named.get("frequency_weights") or named.get("sampling_weights"),
-        )
         frame = as_written(frame, [*design.formula.columns, *named.values()])
+        name, weights = named.get("frequency_weights") or named.get("sampling_weights"), None
         if name and name in frame:
-            weights = as_numbers(read_column(frame, name), name, frame.index)
+            weights = read_weights(Scope(frame, frame.index), name, None)
+        weights = np.ones(len(frame)) if weights is None else weights
         rows = design.encode(frame)
         kept = rows.complete() & (weights > 0)
         if not kept.any():

@@ -144,6 +144,10 @@ class WaldRegression(Regression):
         start, end = outcome.log_base**ends if outcome.log_base else ends
         return max(float(start), 0.0), float(end)
 
+    def _span(self, rows: Covariates) -> tuple[float, float]:
+        """The first and last time at which all these rows' curves are known."""
+        return self._follow_up
+
     def _step_times(self, rows: Covariates) -> Floats | None:
         """The times at which these rows' curves step, or None if they are smooth."""
         return None
@@ -231,7 +235,7 @@ class _MeanCurve(Curve):
 
     @property
     def span(self) -> tuple[float, float]:
-        return self.model._follow_up
+        return self.model._span(self.rows)
 
     @property
     def times_at_once(self) -> int:
