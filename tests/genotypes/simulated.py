@@ -78,6 +78,7 @@ def _write(folder):
     for options in ("--make-bed", "--make-pgen", "--export vcf bgz", "--export bcf"):
         plink([calls], "calls", *options.split())
     plink([calls], "calls", "--export", "bgen-1.2", "ref-first", "bits=8")
+    plink([calls], "ref_last", "--export", "bgen-1.2", "bits=8")
     (doses := folder / "dosages.vcf").write_text(vcf_text(_rows(True), fields="GT:DS"))
     for options in (
         "--make-pgen vzs",

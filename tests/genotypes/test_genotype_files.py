@@ -50,11 +50,48 @@ def read(source, ids=IDS, **options):
 
 @pytest.mark.parametrize("options", [{}, {"refit_below": 0.1}, {"method": "quantile-score"}])
 def test_every_format_gives_one_table(data, options):
-    first, *others = (screen(data, FILES / name, **options).table() for name in CALLS)
+    first, *others = (
+        screen(data, FILES / name, **options).table() for name in [*CALLS, "ref_last.bgen"]
+    )
     for table in others:
         assert_frame_equal(table, first, check_exact=True)
     plain = screen(data, simulated.counts(), **options).table()
     assert_frame_equal(first[plain.columns], plain, rtol=1e-4)
+
+
+def test_a_model_counts_its_own_alleles_in_new_genotypes(data, copies):
+    fits = (
+        screen(data, FILES / "calls.pgen").joint_model(3, splits=1),
+        sq.penalised(FORMULA, data, FILES / "calls.pgen", id="id", penalty=0.02),
+    )
+    sites = pd.read_csv(FILES / "calls.bim", sep="\t", header=None)
+
+    def predictions(fit, counts, alleles):
+        biobank.write_bed(copies / "new.bed", IDS, [biobank.pack(counts.to_numpy())])
+        listed = pd.concat(
+            [sites[[0]], counts.index.to_series(range(24)), sites[[2, 3]], alleles], axis=1
+        )
+        listed.to_csv(copies / "new.bim", sep="\t", header=False, index=False)
+        return fit.predict_survival(data, 300, features=copies / "new.bed")
+
+    for fit in fits:
+        fit.save(copies / "model")
+        saved = sq.load(copies / "model")
+        expected = fit.predict_survival(data, 300, features=FILES / "calls.pgen")
+        assert_frame_equal(predictions(saved, 2 - simulated.counts(), sites[[5, 4]]), expected)
+        with pytest.raises(sq.InputError, match="same genome build and strand"):
+            predictions(saved, simulated.counts(), sites[[4]].assign(other="C"))
+
+
+def test_a_report_takes_a_file_for_each_chromosome(data, tmp_path):
+    packed = biobank.pack(simulated.counts().to_numpy())
+    for at in (0, 12):
+        biobank.write_bed(tmp_path / f"chr{at}.bed", IDS, [packed[at : at + 12]], at + 1)
+    report = sq.analyze(
+        FORMULA, data, id="id", features=tmp_path / "chr*.bed", markers=0, replicates=0
+    )
+    assert report.tables["screen"]["feature"].tolist() == [f"rs{at + 1}" for at in range(24)]
+    assert [path.name for path in report.inputs] == ["chr0.bed", "chr12.bed"]
 
 
 def test_the_table_describes_the_variants(data):

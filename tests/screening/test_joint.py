@@ -46,12 +46,66 @@ def test_estimates_are_the_ordinary_models(study, method):
     np.testing.assert_allclose(
         table[["estimate", "naive_lower", "naive_upper"]], fit[["estimate", "lower", "upper"]]
     )
-    alone = model(FORMULA, study[0], **options).table(level=0.9)
+    assert table.query("marker and p_value <= 0.05")["term"].tolist() == ["HLA-A"]
+    alone = model(*with_markers(*study, ["HLA-A"]), **options).table(level=0.9)[:-1]
     alone = alone.mask(alone["term"] == "Intercept", fit, axis=0)
     for column, outer in {"lower": np.minimum, "upper": np.maximum, "p_value": np.maximum}.items():
         np.testing.assert_allclose(table[column][:-2], outer(fit[column][:-2], alone[column]))
     assert table[["std_error", "lower", "upper"]][-2:].isna().all(axis=None)
     assert list(table["selected"].notna()) == list(table["marker"])
+
+
+@pytest.mark.parametrize("method", ["cox", "quantile-score"])
+def test_predictions_span_the_full_and_the_confirmed_model(study, method):
+    options = {"taus": [0.3]} if method == "quantile-score" else {}
+    found = screen(*study, method=method, **options)
+    joint, model = found.joint_model(2, splits=5), sq.quantile_regression if options else sq.cox
+    formula, wide = with_markers(*study, found.top(2)["feature"])
+    fits = model(formula, wide, **options), model(*with_markers(*study, ["HLA-A"]), **options)
+    for ask in (
+        lambda fit: fit.predict(wide[:9], 0.3, level=0.8),
+        lambda fit: fit.predict_survival(wide[:9], [300, 100]),
+        lambda fit: fit.predict(),
+    ):
+        table, full, confirmed = map(ask, (joint, *fits))
+        np.testing.assert_allclose(
+            table[["estimate", "std_error", "naive_lower", "naive_upper"]],
+            full[["estimate", "std_error", "lower", "upper"]],
+        )
+        np.testing.assert_allclose(table["lower"], np.minimum(full["lower"], confirmed["lower"]))
+        np.testing.assert_allclose(table["upper"], np.maximum(full["upper"], confirmed["upper"]))
+    gap, full, confirmed = (
+        fit.adjusted_curves({"HLA-A": [1.2, 1.4]}).differences(300) for fit in (joint, *fits)
+    )
+    np.testing.assert_allclose(gap["estimate"], full["estimate"])
+    moved = full["estimate"] - confirmed["estimate"]
+    np.testing.assert_allclose(gap["std_error"], np.hypot(full["std_error"], moved), rtol=0.02)
+
+
+def test_a_refit_screens_again(study):
+    data, features = study
+    options = {"per": "sd", "transform": "rank"}
+    joint = screen(data[:80], features, **options).joint_model(2, splits=3, seed=4)
+    pd.testing.assert_frame_equal(joint.refit().table(), joint.table())
+    direct = screen(data[40:], features, "Surv(time, event) ~ 1", method="weighted-cox", **options)
+    again = joint.refit(data[40:], "Surv(time, event) ~ 1", k=1, method="weighted-cox")
+    pd.testing.assert_frame_equal(again.table(), direct.joint_model(1, splits=3, seed=4).table())
+
+
+def test_samples_of_patients_who_were_not_selected_have_their_own_reason(study):
+    data, features = study[0].assign(place=range(120))[3:], study[1]
+    given = {"id": "id", "where": "place < 100"}
+    found = screen(data, features, where="place < 100")
+    for result in (
+        found,
+        sq.penalised(FORMULA, data, features, penalty=0.2, **given),
+        sq.cluster_samples("Surv(time, event) ~ 1", data, features, **given),
+        sq.quantile_forest(FORMULA, data, features=features, trees=5, **given),
+    ):
+        assert "Samples left out for matching no patient: 3." in result.notes()
+        assert "their patient does not meet the condition: 20." in " ".join(result.notes())
+    assert found.unmatched()["id"].tolist() == features.columns[:3].tolist()
+    assert found.joint_model(1, splits=1).sample == found.sample
 
 
 @pytest.mark.parametrize("per", ["sd", "iqr"])

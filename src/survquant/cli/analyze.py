@@ -102,7 +102,8 @@ def analyze(
         str | None, option("Test for a trend over these groups, lowest first.", "LIST", _TRIAL)
     ] = None,
     features: Annotated[
-        str | None, option("A matrix of markers to screen, matched by --id.", "FILE", _MARKERS)
+        list[str] | None,
+        option("Markers to screen, matched by --id. Repeat it for genotypes.", "FILE", _MARKERS),
     ] = None,
     screen: Annotated[
         Literal[ScreenMethod, "fine-gray"], option("The method of the screen.", panel=_MARKERS)
@@ -149,7 +150,7 @@ def analyze(
             subgroups=subgroup or [],
             periods=numbers("--periods", periods),
             trend=words(trend) or False,
-            features=features,
+            features=features[0] if features and len(features) == 1 else features or None,
             screen=screen,
             interaction=interaction,
             transform=transform,

@@ -1,5 +1,6 @@
 """`survquant predict`: a saved model's predictions for new patients."""
 
+import inspect
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -43,7 +44,6 @@ def predict(
     """Percentiles of survival time, or the chance of survival, for each row of DATA."""
     from survquant.data.columns import series
     from survquant.data.selection import select
-    from survquant.regression.fitted_regression import Regression
 
     if taus is not None and times is not None:
         raise InputError("Give --taus for percentiles or --times for survival, not both.")
@@ -55,8 +55,8 @@ def predict(
     for why, count in selection.reasons.items():
         terminal.say(f"Rows of DATA left out: {count:,} with {why}.", aside=True)
     new = selection.frame
-    # Only a regression's predictions have intervals.
-    options = {"features": matrices} | ({"level": level} if isinstance(fit, Regression) else {})
+    has_intervals = "level" in inspect.signature(fit.predict).parameters  # a forest has none
+    options = {"features": matrices} | ({"level": level} if has_intervals else {})
     if id is not None:
         new = new.set_axis(series(new, id))
         if matrices and (own := fit.named.get("id")):  # the model matches by its name for the IDs

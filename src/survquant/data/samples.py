@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from survquant.arrays import Bools, Ints
+from survquant.data.selection import Selection
 from survquant.errors import InputError, listing
 
 # A patient, as in TCGA-A6-2671 or TARGET-10-PAKSWW, and then perhaps the type of the sample.
@@ -34,6 +35,7 @@ class SampleMatch:
         not_primary: TCGA barcodes, on either side, left out as other than primary tumours.
         replicates: TCGA barcodes left out because the patient has an earlier primary tumour sample.
         incomplete: How many of `without_outcome` have a patient who was dropped before matching.
+        unselected: How many samples are of patients whom `where` left out.
     """
 
     rows: Ints
@@ -43,15 +45,30 @@ class SampleMatch:
     not_primary: int = 0
     replicates: int = 0
     incomplete: int = 0
+    unselected: int = 0
+
+    def after(self, selection: Selection, ids: pd.Series) -> "SampleMatch":
+        """This match, with the samples whose patient a selection left out counted apart.
+
+        `ids` is the column of IDs in the table that the rows were selected from.
+        """
+        if selection.rows is None:
+            return self
+        unselected = {*self._strangers(ids.iloc[selection.rows])} - {*self._strangers(ids)}
+        rest = tuple(label for label in self.without_outcome if label not in unselected)
+        return replace(self, without_outcome=rest, unselected=self.unselected + len(unselected))
 
     def among(self, patients: Any) -> "SampleMatch":
         """This match, with a count of the samples whose patient was dropped as incomplete.
 
         `patients` are the IDs of the cohort before its incomplete rows were dropped.
         """
+        return replace(self, incomplete=len(self.without_outcome) - len(self._strangers(patients)))
+
+    def _strangers(self, patients: Any) -> tuple[str, ...]:
+        """The samples without an outcome that are of none of these patients either."""
         unmatched = _Side.of(as_text(list(self.without_outcome)))
-        strangers = unmatched.absent_from(_Side.of(as_text(patients)))
-        return replace(self, incomplete=len(self.without_outcome) - len(strangers))
+        return unmatched.absent_from(_Side.of(as_text(patients)))
 
     def notes(self) -> list[str]:
         """What was left out, in sentences that hold counts and no IDs."""
@@ -59,6 +76,7 @@ class SampleMatch:
             "Patients left out for having no features": len(self.without_features),
             "Samples left out for matching no patient": len(self.without_outcome) - self.incomplete,
             "Samples left out because their patient lacks a clinical value": self.incomplete,
+            "Samples left out because their patient does not meet the condition": self.unselected,
             "TARGET or TCGA barcodes left out as not primary tumours": self.not_primary,
             "TARGET or TCGA barcodes left out as further primary tumour samples": self.replicates,
         }

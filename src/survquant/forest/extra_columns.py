@@ -1,6 +1,6 @@
 """The further columns that a forest takes beside those of its formula."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ from survquant.arrays import Floats, Ints
 from survquant.data.columns import as_written, read_numeric, series
 from survquant.data.double_counting import refuse_several_endpoints
 from survquant.errors import InputError, listing
-from survquant.io.features import open_features
+from survquant.io.features import SampleMatch, open_features
 from survquant.io.transforms import AS_STORED, Preparation
 
 MAX_FEATURES = 100_000
@@ -56,6 +56,7 @@ def from_matrix(
     id: str | None,
     keep: Sequence[str] | None = None,
     preparation: Preparation = AS_STORED,
+    recount: Callable[[SampleMatch], SampleMatch] = lambda match: match,
 ) -> Features:
     """Match a matrix's samples to the rows by ID. `keep` names the features needed, in order."""
     if id is None:
@@ -80,7 +81,7 @@ def from_matrix(
         if absent := [name for name, place in zip(keep, places, strict=True) if place < 0]:
             raise InputError(f"The matrix lacks {listing(absent)}, which the model needs.")
         names, values = list(keep), values[places]
-    return Features(tuple(names), values, source.match.rows, tuple(source.match.notes()))
+    return Features(tuple(names), values, source.match.rows, tuple(recount(source.match).notes()))
 
 
 def _check_names(names: Sequence[str], rows: int) -> None:

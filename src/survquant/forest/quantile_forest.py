@@ -63,13 +63,15 @@ def quantile_forest(
         cluster: The column that marks related rows, which never help to predict each other.
         seed: The same seed gives the same forest.
     """
-    shares, selection = read_taus(taus), select(as_frame(data), where)
+    shares, selection = read_taus(taus), select(whole := as_frame(data), where)
     frame = selection.frame
     if len(shares) > MAX_TAUS:
         raise InputError(f"Measure importance at no more than {MAX_TAUS} taus; predict takes more.")
     is_matrix = features is not None and not is_names(features)
     if is_matrix:
-        extra = from_matrix(frame, features, id)
+        extra = from_matrix(
+            frame, features, id, recount=lambda match: match.after(selection, whole[id])
+        )
         frame = frame.iloc[extra.rows]
     else:
         extra = from_columns(frame, [] if features is None else list(features))

@@ -64,6 +64,9 @@ class FeatureSource:
 
     def preparation_for(self, names: Collection[str]) -> Preparation:
         """How a model that was fitted to these features must prepare them for new samples."""
+        if self.genotypes is not None:
+            alleles = self.genotypes.alleles(as_text(list(names)))
+            return replace(self.preparation, fitted=True, alleles=alleles)
         raw = replace(self, _keep=as_text(list(names)), preparation=AS_STORED)
         return self.preparation.for_new_samples(raw.chunks())
 
@@ -84,13 +87,20 @@ class FeatureSource:
         with NaN for missing values. That array may be empty, or a read-only view with any strides.
         """
         if self.genotypes is not None:  # these choose variants before they unpack them
-            yield from self.genotypes(self.match.samples, self._keep, self.least_carriers)
+            swapped = self._swapped(self.genotypes)
+            for load in self.genotypes(self.match.samples, self._keep, self.least_carriers):
+                yield partial(_load_swapped, load, swapped) if len(swapped) else load
             return
         for load in self._matrix.loaders(self.match.samples):
             load = load if self._keep is None else partial(_load_kept, load, self._keep)
             if self.least_carriers:
                 load = partial(_load_carried, load, self.least_carriers)
             yield partial(self.preparation.read, load) if self.preparation.transform else load
+
+    def _swapped(self, genotypes: "Genotypes") -> pa.Array:
+        fitted = self.preparation.alleles
+        found = genotypes.alleles(as_text(list(fitted))) if fitted else {}
+        return as_text(self.preparation.swapped(found))
 
 
 def open_features(
@@ -106,14 +116,17 @@ def open_features(
     Args:
         source: A pandas, Polars or Arrow frame, an AnnData, a `labelled` matrix, or the path of
             delimited text, a GEO series matrix, a Parquet file, a folder of them, a Zarr group or
-            an AnnData. Or files of genotypes.
+            an AnnData. Or files of genotypes, or features that are already open.
         sample_ids: The ID of each row of the cohort.
         keep: The names of the features to read. By default, all are.
         min_carriers: Leave out the features with fewer carriers among the matched samples.
         preparation: The layer to read, and the transform of the chunks.
     """
     ids = as_text(sample_ids)
-    matrix = _open_annotated(source, ids, preparation) or _open(source, ids, preparation)
+    if isinstance(source, FeatureSource):
+        matrix = source._matrix
+    else:
+        matrix = _open_annotated(source, ids, preparation) or _open(source, ids, preparation)
     match = match_samples(matrix.samples, ids)
     count = matrix.n_features if keep is None and not min_carriers else None
     names = None if keep is None else as_text(as_names(keep))
@@ -176,6 +189,12 @@ def _load_kept(load: Loader, keep: pa.Array) -> Chunk:
     names, values = load()
     kept = pc.is_in(names, keep).to_numpy(zero_copy_only=False)
     return names.filter(kept), values[kept]
+
+
+def _load_swapped(load: Loader, swapped: pa.Array) -> Chunk:
+    names, counts = load()
+    is_swapped = pc.is_in(names, swapped).to_numpy(zero_copy_only=False)
+    return names, np.where(is_swapped[:, None], 2 - counts, counts)
 
 
 def _load_carried(load: Loader, least: int) -> Chunk:

@@ -1,6 +1,6 @@
 """Logs, ranks and M-values of features, taken as each chunk is read."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -24,6 +24,8 @@ TRANSFORMS = {
 
 # The points halfway between a feature's distinct values, and the rank of each interval they make.
 Steps = tuple[Floats, Floats]
+# A variant's counted allele, and its other one.
+Alleles = tuple[str, str]
 
 
 @saveable
@@ -38,12 +40,15 @@ class Preparation:
         fitted: Whether this is for a model's new samples, which need not come as an AnnData.
         steps: Once a model is fitted, each marker's ranks in its cohort, so that a new patient's
             rank does not depend on who else is new. It is None for a name that features share.
+        alleles: Once a model is fitted to genotypes, those of each of its variants. Another file
+            may count the other allele, as PLINK 1.9 does wherever that is the rarer.
     """
 
     transform: str | None = None
     layer: str | None = None
     fitted: bool = False
     steps: dict[str, Steps | None] | None = None
+    alleles: dict[str, Alleles] | None = None
 
     def __post_init__(self) -> None:
         if self.transform is not None:
@@ -83,6 +88,19 @@ class Preparation:
             for name, row in zip(names.to_pylist(), values, strict=True):
                 steps[name] = None if name in steps else _steps(row)
         return replace(self, fitted=True, steps=steps)
+
+    def swapped(self, found: Mapping[str, Alleles]) -> list[str]:
+        """Those of a model's variants whose other allele is the one that new genotypes count."""
+        own = self.alleles or {}
+        differing = [name for name in own if name in found and found[name] != own[name]]
+        for name in differing:
+            if found[name][::-1] != own[name]:
+                raise InputError(
+                    f"The variant {name!r} has the alleles {' and '.join(found[name])} here, but "
+                    f"had {' and '.join(own[name])} where the model was fitted. Give genotypes of "
+                    "the same genome build and strand."
+                )
+        return differing
 
     def _placed(self, names: pa.Array, values: Floats) -> Floats:
         assert self.steps is not None

@@ -97,9 +97,9 @@ class PenalisedFit(Regression):
         """The same recipe, tuning included. The features are read again only for new patients."""
         return super().refit(data, formula, **{"features": vars(self).get("_store")} | changes)
 
-    def _among(self, patients: Any) -> Self:
-        """This fit, knowing the IDs of its cohort before the incomplete rows were dropped."""
-        fit = replace(self, _store=self._store.among(patients))
+    def _recounted(self, recount: Any) -> Self:
+        """This fit, with `Store.recounted`."""
+        fit = replace(self, _store=self._store.recounted(recount))
         vars(fit)["options"] = self.options
         return fit
 

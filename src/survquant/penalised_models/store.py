@@ -1,6 +1,6 @@
 """Feature matrices held in memory, read once for every fold, penalty and resample."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from os import PathLike
@@ -17,6 +17,7 @@ from survquant.data.samples import SampleMatch, as_text
 from survquant.errors import InputError, listing
 from survquant.inference.parallel import parallel_map, with_progress
 from survquant.io.features import FeatureSource, Loader, open_features
+from survquant.io.genotypes.paths import genotype_paths
 from survquant.io.transforms import AS_STORED, Preparation
 from survquant.kernels.penalised.columns import moments
 
@@ -67,8 +68,9 @@ class Store:
         found = {}
         for kind in self.names:
             own = self.preparations.get(kind, AS_STORED)
-            if own.transform == "rank" and self.source is not None and markers:
-                source = open_features(by_kind(self.source)[kind], self.asked, preparation=own)
+            matrix = by_kind(self.source)[kind] if self.source is not None and markers else None
+            if matrix is not None and (own.transform == "rank" or genotype_paths(matrix)):
+                source = open_features(matrix, self.asked, preparation=own)
                 found[kind] = source.preparation_for(markers)
             else:
                 found[kind] = own.for_new_samples([])
@@ -98,10 +100,9 @@ class Store:
         source = self.source is not None and {kind: by_kind(self.source)[kind] for kind in kinds}
         return replace(self, names=names, blocks=blocks, source=source or None)
 
-    def among(self, patients: Any) -> "Store":
-        """As `SampleMatch.among`, for every kind."""
-        matches = {kind: match.among(patients) for kind, match in self.matches.items()}
-        return replace(self, matches=matches)
+    def recounted(self, recount: Callable[[SampleMatch], SampleMatch]) -> "Store":
+        """The same features, with better reasons for the samples that were left out."""
+        return replace(self, matches={kind: recount(one) for kind, one in self.matches.items()})
 
     def notes(self) -> list[str]:
         """How each kind was prepared, and who was left out."""

@@ -80,9 +80,11 @@ def read_training(
     units: Mapping[str, Any],
 ) -> Training:
     """Match the patients to their features, drop the incomplete rows and sort the rest by ID."""
-    selection = select(as_frame(data), where)
+    selection = select(whole := as_frame(data), where)
     ids = as_text(series(selection.frame, units["id"]))
     store = read_store(features, ids, keep, preparations)
+    if where is not None:
+        store = store.recounted(lambda match: match.after(selection, series(whole, units["id"])))
     places = store.places(ids)
     needs = (CoxFamily if model == "cox" else QuantileFamily).needs
     cohort = read_cohort(formula, selection.frame[places >= 0], needs, **units)

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Literal, get_args
 
 from numpy.typing import ArrayLike
@@ -316,7 +317,7 @@ def _finished(draft: Draft) -> Report:
         sections=draft.sections_in_order(),
         code=draft.script.text(),
         notes=tuple(study.source.notes),
-        inputs=tuple(filter(None, [study.source.path, *study.request.files().values()])),
+        inputs=tuple(filter(None, [study.source.path, *chain(*study.request.files().values())])),
         lead=draft.lead,
         subject=subject * study.has_named_exposure,
     )

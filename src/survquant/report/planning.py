@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Hashable
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -36,7 +37,7 @@ def plan(request: Request, source: Loaded, script: Script) -> Study:
         )
     if request.features is not None and request.subjects["id"] is None:
         raise InputError("Features are matched to patients by ID. Name its column with id=.")
-    for path in request.files().values():
+    for path in chain.from_iterable(request.files().values()):
         local_path(path)
     group = None if request.group is None else read_variable("group=", request.group, frame)
     exposure = None

@@ -8,6 +8,7 @@ from pathlib import Path
 from survquant.curves.trend import Trend
 from survquant.data.columns import Frame
 from survquant.data.formula import Formula
+from survquant.io.genotypes.paths import genotype_paths
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,11 +64,10 @@ class Request:
         is_cohort = self.exposure or self.models or self.imputations or self.weighting
         return bool(is_cohort or self.is_trial)
 
-    def files(self) -> dict[str, Path]:
+    def files(self) -> dict[str, list[Path]]:
         """The paths of the features and their annotation, where these are files."""
-        given = {"features": self.features, "annotation": self.annotation}
-        return {
-            name: Path(path).expanduser().absolute()
-            for name, path in given.items()
-            if isinstance(path, str | os.PathLike)
-        }
+        files = {"features": genotype_paths(self.features), "annotation": []}
+        for name, given in {"features": self.features, "annotation": self.annotation}.items():
+            if not files[name] and isinstance(given, str | os.PathLike):
+                files[name] = [Path(given).expanduser().absolute()]
+        return {name: paths for name, paths in files.items() if paths}

@@ -8,12 +8,15 @@ import numpy as np
 import pandas as pd
 
 from survquant.arrays import Floats, Ints
+from survquant.data.formula import parse_formula
 from survquant.data.missing_codes import mark_checked
 from survquant.errors import InputError
 from survquant.inference.resampling import DEFAULT_REPLICATES
 from survquant.regression.fitted_regression import Regression
 from survquant.screening.added_terms import unused_name, with_terms
 from survquant.screening.inputs import ScreenInputs
+
+MOST_LEVELS = 3
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,15 @@ class Markers:
 
     def values(self, markers: Ints) -> Floats:
         return self.inputs.data[[self.names[marker] for marker in markers]].to_numpy(float).T
+
+    def called(self, markers: Ints) -> Floats:
+        """The values, with any genotype's dosage rounded to a count of alleles."""
+        source, values = self.inputs.source, self.values(markers)
+        return values.round() if source is not None and source.genotypes is not None else values
+
+    def are_counts(self, markers: Ints) -> bool:
+        """Whether all have two or three values, as genotypes and mutations do."""
+        return all(map(has_few_values, self.called(markers)))
 
     def units(self, markers: Sequence[int]) -> Floats:
         """The rise in each marker, such as one SD, that the screen's hazard ratio was for."""
@@ -93,6 +105,10 @@ class Markers:
         return float(np.fmin(method(values).p_value[0, 0], 1.0))
 
 
+def has_few_values(values: Floats) -> bool:
+    return len(np.unique(values[~np.isnan(values)])) <= MOST_LEVELS
+
+
 def fit_model(
     inputs: ScreenInputs, tau: float | None, seed: int, replicates: int = DEFAULT_REPLICATES
 ) -> Regression:
@@ -107,7 +123,7 @@ def fit_model(
     if inputs.options.get("cause") is not None:
         options |= {name: inputs.options[name] for name in ("cause", "censored")}
         return sq.fine_gray(inputs.formula, inputs.data, **options)
-    if inputs.method == "cox":
+    if inputs.method == "cox" or not parse_formula(inputs.formula).terms:  # no term to weight
         return sq.cox(inputs.formula, inputs.data, **options)
     options["weighting"] = inputs.options["weighting"]
     return sq.weighted_cox(inputs.formula, inputs.data, **options)

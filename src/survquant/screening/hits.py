@@ -18,7 +18,7 @@ from survquant.quantile.model import observed_range, round_taus
 from survquant.regression.scale import Scale
 from survquant.screening.added_terms import unused_name, with_terms
 from survquant.screening.catalogue import UNITS
-from survquant.screening.chosen_markers import Markers, fit_model
+from survquant.screening.chosen_markers import MOST_LEVELS, Markers, fit_model, has_few_values
 from survquant.screening.treatment import Treatment
 
 if TYPE_CHECKING:
@@ -30,7 +30,6 @@ SELECTED = (
 )
 
 _MARKER = "term == 'marker'"
-_MOST_LEVELS = 3
 _MOST_STRATA = 30
 _MOST_NAMED = 5
 _PLOTTED_TAUS = 6
@@ -54,7 +53,7 @@ class Hits:
 
     def beside(self, patients: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
         """The screen's patients with the markers as their last columns, labelled by the titles."""
-        values = pd.DataFrame(self._values().T, patients.index, list(names))
+        values = pd.DataFrame(self.markers.values(self.positions).T, patients.index, list(names))
         frame = pd.concat([patients, values], axis=1)
         frame.attrs = dict(patients.attrs)
         mark_checked(frame, [*checked_columns(patients), *names])
@@ -72,7 +71,7 @@ class Hits:
         if (cause := self.markers.inputs.options.get("cause")) is not None:
             frame["event"] = np.where(cohort.outcome.event, 1, 2 * (cohort.outcome.cause != 0))
             estimator, ylabel = sq.cumulative_incidence, f"Cumulative incidence of cause {cause}"
-        for title, values in zip(self.titles, self._called(), strict=True):
+        for title, values in zip(self.titles, self.markers.called(self.positions), strict=True):
             level, names, ranges = self._groups(values)
             curves = estimator(
                 f"{outcome} ~ factor(level)", frame.assign(level=level).dropna(), **weights
@@ -85,7 +84,10 @@ class Hits:
         return plot_curve_panels(panels, xlabel, note, weighted=cohort.sampled, ylabel=ylabel)
 
     def _groups(self, values: Floats) -> tuple[Floats, list[str], list[str]]:
-        """As `_levels`. For an interaction, each half of the marker is divided by the treatment."""
+        """Each patient's group, and the groups' names and ranges.
+
+        For an interaction, each half of the marker is divided by the treatment.
+        """
         weights = self.markers.inputs.cohort.case_weights()
         if (treatment := self._treatment) is None:
             return _levels(values, weights)
@@ -129,15 +131,20 @@ class Hits:
             self._interaction
             + f"One marker at a time{self._adjusted(strata=True)}. {self._caution}"
         )
+        if (table["estimate"].notna() & table["lower"].isna()).any():
+            note += " There is no interval where the events are too few for so many terms."
         label = scale.label if self._treatment is None else f"{scale.label} of the interaction"
         xlabel = f"{label}, {step}"
         return plot_selected(table, scale.base if scale.ratio else None, xlabel, note)
 
     def _on_hazards(self) -> tuple[pd.DataFrame, Scale, str]:
-        """Per unit, features on different scales cannot share an axis, unless they are counts."""
+        """Each marker's log hazard ratio, their scale, and the words for one step of a marker.
+
+        Features on different scales cannot share an axis per unit, so all but counts go per SD.
+        """
         inputs = self.markers.inputs
         per = inputs.options["per"]
-        if per == "unit" and not all(map(_has_few_values, self._called())):
+        if per == "unit" and not self.markers.are_counts(self.positions):
             per = "sd"
         scaled = replace(
             self.markers, inputs=replace(inputs, options={**inputs.options, "per": per})
@@ -184,7 +191,7 @@ class Hits:
             covariates["stratum"] = cohort.strata.codes.astype(str)
         terms = [*covariates, *["main"] * (self._treatment is not None), "marker"]
         formula, fits = f"{outcome} ~ {' + '.join(terms)}", {}
-        for title, values in zip(self.titles, self._called(), strict=True):
+        for title, values in zip(self.titles, self.markers.called(self.positions), strict=True):
             ranks = _steps(values, frame["weight"].to_numpy())
             data = frame.assign(**covariates, marker=ranks)
             if (treatment := self._treatment) is not None:
@@ -212,19 +219,10 @@ class Hits:
         mark_checked(frame, frame.columns)
         return frame, f"Surv({', '.join(spelled)}, event)", dict.fromkeys(inputs.weights, "weight")
 
-    def _values(self) -> Floats:
-        return self.markers.values(self.positions)
-
-    def _called(self) -> Floats:
-        """The values, with any genotype's dosage rounded to a count of alleles."""
-        source = self.markers.inputs.source
-        is_genotypes = source is not None and source.genotypes is not None
-        return self._values().round() if is_genotypes else self._values()
-
     @property
     def _step(self) -> str:
         """What one unit of `_steps` is."""
-        counted = [_has_few_values(values) for values in self._called()]
+        counted = [has_few_values(values) for values in self.markers.called(self.positions)]
         if all(counted):
             return "per level"
         return "from lower to upper quartile" + " or per level" * any(counted)
@@ -251,10 +249,6 @@ class Hits:
         return SELECTED.format(count=self.screened)
 
 
-def _has_few_values(values: Floats) -> bool:
-    return len(np.unique(values[~np.isnan(values)])) <= _MOST_LEVELS
-
-
 def _shares_below(values: Floats, weights: Floats) -> Floats:
     """Mid-ranks, as shares of the weight of the patients who have a value."""
     known, shares = ~np.isnan(values), np.full(len(values), np.nan)
@@ -270,26 +264,26 @@ def _steps(values: Floats, weights: Floats) -> Floats:
     With two or three values, they count 0, 1 and 2. Otherwise it is the rank, as in the quantile
     screens, in a unit that spans the middle half of the cohort.
     """
-    if _has_few_values(values):
+    if has_few_values(values):
         return _levels(values, weights)[0]
     return 2 * _shares_below(values, weights)
 
 
 def _levels(
-    values: Floats, weights: Floats, parts: int = _MOST_LEVELS
+    values: Floats, weights: Floats, parts: int = MOST_LEVELS
 ) -> tuple[Floats, list[str], list[str]]:
     """Each patient's group, and the groups' names and ranges.
 
     A genotype or a mutation has a group for each value. Anything else is cut into parts, at points
     that owe nothing to the outcome, and equal values stay together.
     """
-    if _has_few_values(values):
+    if has_few_values(values):
         distinct = np.unique(values[~np.isnan(values)])
         names = [f"{value:g}" for value in distinct]
         return np.where(np.isnan(values), np.nan, np.searchsorted(distinct, values)), names, names
     level = np.floor(parts * _shares_below(values, weights))
     ends = pd.Series(values).groupby(level).agg(["min", "max"]).to_numpy()
-    names = ["Low", "Middle", "High"] if len(ends) == _MOST_LEVELS else ["Low", "High"]
+    names = ["Low", "Middle", "High"] if len(ends) == MOST_LEVELS else ["Low", "High"]
     spans = (" to ".join(dict.fromkeys(map(_short, pair))) for pair in ends)
     return level, names, [f"{name}: {span}" for name, span in zip(names, spans, strict=True)]
 

@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+import survquant
 from survquant.arrays import Floats, Ints
 from survquant.data.cohort import Cohort, read_cohort
 from survquant.data.columns import Frame, as_frame, as_written, series
@@ -30,6 +31,7 @@ Answer = TypeVar("Answer")
 
 _MOST_PICKLED_VALUES = 1_000_000
 CHANGED = "The features are not those that were screened. Run the screen again."
+NOT_HELD = "A saved result does not hold a large frame of features. Give it again: features=."
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +106,22 @@ class ScreenInputs:
             raise InputError(CHANGED)
         return replace(self, source=source, held=_held(features), executor=executor)
 
+    def screen_again(self, data: Frame | None, formula: str | None, **changes: Any) -> Any:
+        """The result of the same screen, with other patients, other covariates or other options."""
+        if (source := changes.pop("features", self.source)) is None:
+            raise InputError(NOT_HELD)
+        if "layer" in changes and source is self.source:
+            raise InputError("To read another layer, give the AnnData again as features=.")
+        options = {"id": self.id, "method": self.method, "keep": self.keep, **self.weights}
+        options |= {"transform": self.preparation.transform, "layer": self.preparation.layer}
+        options |= {"min_carriers": self.min_carriers}
+        taken = METHODS.get(changes.get("method"), METHODS[self.method]).options
+        options |= {name: to for name, to in self.options.items() if name in taken}
+        rows = self.patients() if data is None else data
+        result = survquant.screen(formula or self.formula, rows, source, **options | changes)
+        held = self.held if source is self.source else result.inputs.held
+        return replace(result, inputs=replace(result.inputs, held=held))
+
     def scan(
         self, function: Callable[[Values], Answer], label: str
     ) -> Iterator[tuple[pa.Array, Answer]]:
@@ -136,9 +154,7 @@ class ScreenInputs:
         self, function: Callable[[Values], Answer], label: str, executor: Any
     ) -> Iterator[tuple[pa.Array, Answer]]:
         if self.source is None:
-            raise InputError(
-                "A saved result does not hold a large frame of features. Give it again: features=."
-            )
+            raise InputError(NOT_HELD)
         tasks = (partial(_apply, function, load) for load in self.source.chunks())
         seen = 0
         answers = run_tasks(tasks, executor, files=self.source.files)

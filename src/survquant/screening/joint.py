@@ -9,6 +9,8 @@ import pandas as pd
 
 from survquant.arrays import Floats, Ints
 from survquant.data.arguments import read_count, read_numbers
+from survquant.data.cohort import Sample
+from survquant.data.columns import Frame
 from survquant.data.formula import quote
 from survquant.errors import InputError, check_choice, listing
 from survquant.inference.resampling import read_seed
@@ -23,12 +25,14 @@ from survquant.screening.inputs import ScreenInputs
 from survquant.screening.joint_predictions import Chosen, Signature
 from survquant.screening.method import MEANINGS
 from survquant.screening.sample_splitting import Split, aggregate, choose, draw_splits
+from survquant.screening.selection_intervals import either
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MOST_MARKERS = 50
 MOST_SPLITS = 1_000
+_CONFIRMED = 0.05
 _LEFT_OUT = "left out: it cannot be estimated beside the covariates and the better markers"
 _NAIVE = "includes a selected marker, so it has only naive limits"
 _IGNORED = "These intervals and tests ignore that the same patients chose the model's markers."
@@ -71,11 +75,11 @@ class JointModel(Signature):
         )
         # Adding markers changes what the intercept means, so only the joint fit's is used.
         alone = alone.mask(terms["term"] == "Intercept", joint, axis=0)
-        lower, upper, p_value = _either(joint, alone)
+        lower, upper, p_value = either(joint, alone)
         table = terms.filter(["tau", "term", "marker", "estimate"]).assign(
             std_error=terms["std_error"].mask(is_marker),
-            lower=lower,
-            upper=upper,
+            lower=lower.mask(is_marker),
+            upper=upper.mask(is_marker),
             p_value=terms["p_value"].where(is_marker, p_value),
             naive_lower=joint["lower"] * terms["unit"],
             naive_upper=joint["upper"] * terms["unit"],
@@ -85,6 +89,24 @@ class JointModel(Signature):
             with np.errstate(over="ignore"):
                 table["hazard_ratio"] = np.exp(table["estimate"])
         return table.assign(note=terms["note"])
+
+    def refit(
+        self, data: Frame | None = None, formula: str | None = None, **changes: Any
+    ) -> "JointModel":
+        """Screen again with the same options, and fit the markers that are then the best.
+
+        Args:
+            data: By default, the patients who were screened.
+            formula: By default, the screen's, which has no markers.
+            **changes: Options of `screen` or of `joint_model` to set differently, such as `k=`, or
+                `features=` for patients whom the screened matrix lacks.
+        """
+        if (own := vars(self).get("_chosen")) is None:
+            raise InputError("A stored model does not hold its screen. Run the screen again.")
+        joint = {"k": own.k, "splits": self.splits, "seed": own.seed}
+        joint = {name: changes.pop(name, value) for name, value in joint.items()}
+        screened = own.inputs.screen_again(data, formula, **changes)
+        return screened.joint_model(**joint, executor=changes.get("executor"))
 
     def naive_fit(self, tau: float | None = None) -> Regression:
         """The ordinary regression, whose intervals and tests all ignore the selection.
@@ -134,17 +156,19 @@ class JointModel(Signature):
         weights = dict(zip(weights, sizes.tolist(), strict=True))
         markers, tables = self._terms[self._terms["marker"]], []
         named = set(markers["term"]).intersection(weights)
-        for at, (fit, clinical) in enumerate(self._fits):
+        for at, (fit, confirmed) in enumerate(self._fits):
             if not named <= set(fit.names):
                 continue
             units = markers[markers["fit"] == at].set_index("term")["unit"].dropna()
             scaled = {name: weight * units.get(name, 1.0) for name, weight in weights.items()}
             joint = fit.contrast(scaled, level=level)
-            if named or clinical is None:
+            if named:
                 alone = joint.assign(lower=np.nan, upper=np.nan, p_value=np.nan)
             else:
-                alone = joint if "Intercept" in weights else clinical.contrast(weights, level=level)
-            lower, upper, p_value = _either(joint, alone)
+                alone = (
+                    joint if "Intercept" in weights else confirmed.contrast(weights, level=level)
+                )
+            lower, upper, p_value = either(joint, alone)
             table = joint.assign(
                 term=fit.contrast(weights)["term"], lower=lower, upper=upper, p_value=p_value
             )
@@ -165,23 +189,23 @@ class JointModel(Signature):
         """Test each term given the others, allowing for the selection as `table` does.
 
         A marker has its p-value from sample splitting, and no statistic. A covariate has the weaker
-        of its Wald tests with and without the markers. There is no test of all the terms at once.
+        of its Wald tests with and without the unconfirmed markers. There is no test of all
+        the terms at once.
         """
         tables = []
-        for at, (fit, clinical) in enumerate(self._fits):
+        for at, (fit, confirmed) in enumerate(self._fits):
             markers = self._terms.query(f"marker and fit == {at}").filter(
                 ["tau", "term", "p_value"]
             )
             tests = fit.term_tests()
             tests = tests[~tests["term"].isin([*markers["term"], "global"])].reset_index(drop=True)
-            if len(tests) and clinical is not None:
-                alone = clinical.term_tests().head(len(tests))
+            if len(tests):
+                alone = confirmed.term_tests().head(len(tests))
                 tests = tests.mask(
                     (alone["p_value"] > tests["p_value"]) | alone["p_value"].isna(), alone, axis=0
                 )
-            tables += [tests] * bool(len(tests)) + [
-                markers.reindex(columns=tests.columns).assign(df=1)
-            ]
+                tables.append(tests)
+            tables.append(markers.reindex(columns=tests.columns).assign(df=1))
         return pd.concat(tables, ignore_index=True)
 
     def dose_response(
@@ -201,6 +225,8 @@ class JointModel(Signature):
     def plot(self, *, tau: float | None = None, level: float = 0.95) -> "Figure":
         """A forest plot. The markers' intervals are the naive ones, and their labels say so.
 
+        Markers are drawn per SD, unless the screen had `per=` or they are counts of alleles.
+
         Args:
             tau: Draw only this percentile's model.
             level: The confidence level.
@@ -213,11 +239,15 @@ class JointModel(Signature):
             table = table[table["tau"] == tau]
         for end in ("lower", "upper"):
             table = table.assign(**{end: table[end].mask(table["marker"], table[f"naive_{end}"])})
+        per = self.per
+        if per == "unit" and "spread" in self._terms:  # or else markers could not share an axis
+            per, ends = "SD", ["estimate", "lower", "upper"]
+            table[ends] = table[ends].mul(self._terms["spread"].fillna(1)[table.index], axis=0)
         table = table.sort_values("marker", kind="stable")
         labels = table["term"].map(naming.coefficient) + np.where(table["marker"], " *", "")
         scale = self._models[0].effect_scale
         note = (
-            f"* A marker, per {self.per}. It was selected in these same patients, so its effect "
+            f"* A marker, per {per}. It was selected in these same patients, so its effect "
             "looks too large and its interval too narrow."
         )
         base = scale.base if scale.ratio else None
@@ -237,14 +267,21 @@ class JointModel(Signature):
             "estimates are too large and their naive intervals too narrow.",
             f"A marker's p-value comes from {self.splits} random splits, which screen on one half "
             "and test on the other, and allows for all the features screened. The covariates' "
-            "intervals and p-values allow for the markers being real or being noise.",
+            "intervals and p-values allow for the unconfirmed markers, those with p above "
+            f"{_CONFIRMED}, being real or being noise.",
             *self._preparation.notes(),
             *self._remarks,
         ]
 
 
 def joint_model(
-    inputs: ScreenInputs, top: Mapping[float | None, Ints], *, k: int, splits: int, seed: int
+    inputs: ScreenInputs,
+    sample: Sample,
+    top: Mapping[float | None, Ints],
+    *,
+    k: int,
+    splits: int,
+    seed: int,
 ) -> JointModel:
     """Fit each tau's top markers, given by position, and test them on held-out halves."""
     if (treatment := inputs.options.get("interaction")) is not None:
@@ -259,20 +296,25 @@ def joint_model(
     chosen = choose(inputs, halves, list(map(markers.values, top.values())), k).swapaxes(0, 1)
     markers = markers.including(chosen[chosen >= 0])
     tables, remarks = [], []
-    fits: list[tuple[Regression, Regression | None]] = []
+    fits: list[tuple[Regression, Regression]] = []
     for (tau, best), picks in zip(top.items(), chosen, strict=True):
         table, notes, fit = _fit(markers, list(best), tau, seed)
         table["fit"] = len(fits)
-        fits.append((fit, None if table["marker"].all() else fit_model(inputs, tau, seed)))
         tests = [_test_half(markers, best, *pair, tau) for pair in zip(halves, picks, strict=True)]
-        table.loc[table["marker"], "p_value"] = aggregate(np.array(tests))
+        table.loc[table["marker"], "p_value"] = p_values = aggregate(np.array(tests))
+        kept = [at for at in best if markers.names[at] in fit.names]
+        confirmed = [at for at in best[p_values <= _CONFIRMED] if at in kept]
+        fewer = fit if confirmed == kept else fit_model(markers.adjusted_for(confirmed), tau, seed)
+        fits.append((fit, fewer))
         table.loc[table["marker"], "selected"] = (picks[:, :, None] == best).any(axis=1).mean(0)
+        if not markers.are_counts(np.concatenate(list(top.values()))):
+            table.loc[table["marker"], "spread"] = np.nanstd(markers.values(best), axis=1, ddof=1)
         tables.append(table)
         remarks += notes
     if failed := sum(half.method is None for half in halves):
         remarks.append(f"{failed} of the halves could not be screened, and count as choosing none.")
     hazards = "Cox model" if inputs.options.get("cause") is None else "Fine-Gray model"
-    fields = Signature.fields_of(Chosen(inputs, markers, k, seed), fits)
+    fields = Signature.fields_of(Chosen(inputs, markers, k, seed), fits, sample)
     assert inputs.source is not None
     return JointModel(
         model={"cox": hazards, "weighted-cox": "weighted Cox model"}.get(
@@ -330,29 +372,13 @@ def _fit(
     return terms.assign(tau=tau), [f"At tau {tau:g}: {note}" for note in notes], fit
 
 
-def _either(joint: pd.DataFrame, alone: pd.DataFrame) -> tuple[Any, Any, pd.Series]:
-    """Limits and p-values that hold for the fits with and without the markers.
-
-    Selected markers that are noise bias the covariates' estimates, while real ones rightly adjust
-    them, and nobody knows which these are.
-    """
-    p_value = pd.Series(np.maximum(joint["p_value"], alone["p_value"]))
-    return (
-        np.minimum(joint["lower"], alone["lower"]),
-        np.maximum(joint["upper"], alone["upper"]),
-        p_value.mask(joint["estimate"] * alone["estimate"] < 0, 1.0),
-    )
-
-
-def _intervals(fit: Any, level: float) -> pd.DataFrame:
+def _intervals(fit: Regression, level: float) -> pd.DataFrame:
     """A fit's own intervals by term, which allow for few events or units."""
     columns = ["term", "estimate", "lower", "upper", "p_value"]
-    table = pd.DataFrame() if fit is None else fit.table(level=level)
-    return table.reindex(columns=columns).set_index("term").astype(float)
+    return fit.table(level=level).reindex(columns=columns).set_index("term").astype(float)
 
 
 def _rescale(terms: pd.DataFrame, names: list[str], units: Floats) -> None:
-    terms.loc[names, ["estimate", "std_error", "unit"]] *= np.where(units > 0, units, np.nan)[
-        :, None
-    ]
+    factors = np.where(units > 0, units, np.nan)
+    terms.loc[names, ["estimate", "std_error", "unit"]] *= factors[:, None]
     terms.loc[np.array(names)[units == 0], "note"] = MEANINGS[Status.NO_SPREAD]

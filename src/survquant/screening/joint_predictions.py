@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from os import PathLike
 from typing import Any, ClassVar, Self
 
@@ -10,7 +11,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from survquant.arrays import Floats
-from survquant.data.arguments import read_numbers, read_taus
+from survquant.data.arguments import read_numbers
+from survquant.data.cohort import Sample
 from survquant.data.columns import Frame, as_frame
 from survquant.data.design import Design
 from survquant.errors import InputError, listing
@@ -19,16 +21,15 @@ from survquant.io import saved_models
 from survquant.io.transforms import AS_STORED, Preparation
 from survquant.regression.curve import Curve
 from survquant.regression.fitted_regression import Regression
-from survquant.regression.point_curves import point_curves
 from survquant.regression.population import Population
-from survquant.regression.predictions import Predicted, check_size
 from survquant.regression.predictor import NO_RECIPE, Predictor, Prognosis, Recipe
 from survquant.screening.added_terms import formula_name
 from survquant.screening.chosen_markers import Markers, fit_model
-from survquant.screening.inputs import ScreenInputs
+from survquant.screening.inputs import NOT_HELD, ScreenInputs
 from survquant.screening.sample_splitting import Split, screen_rows
+from survquant.screening.selection_intervals import CurveAfterSelection, spanning
 
-Fits = Sequence[tuple[Regression, Regression | None]]
+Fits = Sequence[tuple[Regression, ...]]
 
 # As `features`, it stands for the values that a model read for the screen's own patients.
 _SCREENED = object()
@@ -36,7 +37,10 @@ _SCREENED = object()
 
 @dataclass(frozen=True, eq=False)
 class Chosen:
-    """A screen, the markers that it gave, and how many of them each model takes."""
+    """A screen, the markers that it gave, and how many of them each model takes.
+
+    The screen's `inputs` hold no marker, while those of `markers` have them as columns.
+    """
 
     inputs: ScreenInputs
     markers: Markers
@@ -48,12 +52,13 @@ class Chosen:
 class Signature(Predictor):
     """The covariates and a screen's top markers.
 
-    Predictions have no intervals. Ordinary ones would ignore that the same patients chose the
-    markers.
+    The same patients chose the markers, so ordinary intervals are too narrow. A marker that sample
+    splitting does not confirm may be real or may be noise. So each interval spans those of two
+    models: one with all the markers, and one with only those that are confirmed.
 
     Attributes:
         design: That of the covariates alone.
-        _fits: For each percentile, the model with the markers and that of the covariates alone.
+        _fits: For each percentile, those two models. A fold of a validation has only the first.
         _labels: The name in the matrix of each column that holds a marker.
         _preparation: The layer and transform that new patients' features need.
         _chosen: The patients and their features. A saved model has none.
@@ -72,12 +77,12 @@ class Signature(Predictor):
     )
 
     @staticmethod
-    def fields_of(chosen: Chosen, fits: Fits) -> dict[str, Any]:
+    def fields_of(chosen: Chosen, fits: Fits, sample: Sample) -> dict[str, Any]:
         inputs = chosen.inputs
-        used = {name for fit, _ in fits for name in fit.design.formula.columns}
+        used = {name for fit, *_ in fits for name in fit.design.formula.columns}
         return {
             "formula": inputs.formula,
-            "sample": inputs.cohort.sample,
+            "sample": sample,
             "design": inputs.cohort.design,
             "time_label": inputs.cohort.outcome.time_label,
             "named": {**inputs.weights, "id": inputs.id},
@@ -88,7 +93,7 @@ class Signature(Predictor):
 
     @property
     def _models(self) -> list[Regression]:
-        return [fit for fit, _ in self._fits]
+        return [fit for fit, *_ in self._fits]
 
     @property
     def _cause(self) -> tuple[Hashable, Hashable] | None:
@@ -101,7 +106,7 @@ class Signature(Predictor):
     @property
     def made_by(self) -> str:
         """The public calls whose classes a saved model holds."""
-        return f"screen {self._models[0].made_by}"
+        return " ".join(["screen", *sorted({str(fit.made_by) for fit in chain(*self._fits)})])
 
     @property
     def fitted_taus(self) -> Floats | None:
@@ -118,31 +123,35 @@ class Signature(Predictor):
 
     def predict(
         self,
-        new: Frame,
+        new: Frame | None = None,
         taus: ArrayLike | None = None,
         *,
         features: Any = None,
+        level: float = 0.95,
         original_scale: bool = False,
     ) -> pd.DataFrame:
         """Percentiles of time, by row and then by tau.
 
         Args:
-            new: A table with the covariates, and with the markers unless `features` has them.
+            new: A table with the covariates, and with the markers unless `features` has them. By
+                default, the mean of every column.
             taus: By default, those of a quantile screen, which has no others, or the median.
             features: The new rows' markers, in any matrix that a screen reads.
+            level: The confidence level.
             original_scale: If a quantile model is of the log of time, give times rather than logs.
         """
-        if taus is None:
-            taus = 0.5 if self.fitted_taus is None else self.fitted_taus
-        frame, scale = as_frame(new), self._models[0].effect_scale
-        found = self._prognosis(frame, features, np.empty(0), read_taus(taus))
-        values = found.percentiles
-        if self.fitted_taus is not None and scale.ratio and not original_scale:
-            values = np.log(values) / np.log(scale.base)
-        return _tidy(frame, found, values, "tau", taus, "not reached")
+        frame = None if new is None else self._with_markers(as_frame(new), features)
+        options: dict[str, Any] = {"level": level, "original_scale": original_scale}
+        if (own := self.fitted_taus) is None:
+            return spanning([[fit.predict(frame, taus, **options) for fit in self._fits[0]]])
+        asked = own if taus is None else read_numbers("taus", taus)
+        self._check_taus(asked)
+        pairs = (self._fits[own.tolist().index(tau)] for tau in asked)
+        tables = [spanning([[fit.predict(frame, **options) for fit in pair]]) for pair in pairs]
+        return pd.concat(tables).sort_index(kind="stable", ignore_index=True)
 
     def predict_survival(
-        self, new: Frame, times: ArrayLike, *, features: Any = None
+        self, new: Frame | None, times: ArrayLike, *, features: Any = None, level: float = 0.95
     ) -> pd.DataFrame:
         """Survival, by row and then by time. With several taus, it is the mean of their models'.
 
@@ -150,24 +159,27 @@ class Signature(Predictor):
             new: As for `predict`.
             times: In the units of the data, even if the formula takes their log.
             features: As for `predict`.
+            level: The confidence level.
         """
-        frame, points = as_frame(new), np.unique(read_numbers("times", times))
-        check_size(len(frame), len(points))
-        found = self._prognosis(frame, features, points, np.empty(0))
-        return _tidy(frame, found, found.survival, "time", times, "past the end of follow-up")
+        frame = None if new is None else self._with_markers(as_frame(new), features)
+        return spanning(
+            [[fit.predict_survival(frame, times, level=level) for fit in two] for two in self._fits]
+        )
+
+    def _check_taus(self, taus: Floats) -> None:
+        if (own := self.fitted_taus) is not None and not np.isin(taus, own).all():
+            raise InputError(
+                f"The markers were chosen at tau = {listing(own, quote=False)}, and the model "
+                "predicts no other percentile. Screen at the taus that you want."
+            )
 
     def _with_markers(self, new: pd.DataFrame, features: Any) -> pd.DataFrame:
         id, labels = self.named["id"], self._labels
         if features is None:
             # `ScreenResult.data` respells a name that would need backticks.
-            spelled = {name: formula_name(its) for name, its in labels.items() if name not in new}
-            new = new.assign(
-                **{
-                    name: new[its]
-                    for name, its in spelled.items()
-                    if its in new and name == labels[name]
-                }
-            )
+            respelled = {name: formula_name(name) for name, its in labels.items() if name == its}
+            held = {name: its for name, its in respelled.items() if name not in new and its in new}
+            new = new.assign(**{name: new[its] for name, its in held.items()})
             if absent := [name for name in labels if name not in new]:
                 raise InputError(
                     f"The new patients lack {listing(absent)}. Give their markers as features=, or "
@@ -189,11 +201,7 @@ class Signature(Predictor):
         frame, own = self._with_markers(new, features), self.fitted_taus
         if own is None:
             return self._models[0]._prognosis(frame, None, times, taus)
-        if not np.isin(taus, own).all():
-            raise InputError(
-                f"The markers were chosen at tau = {listing(own, quote=False)}, and the model "
-                "predicts no other percentile. Screen at the taus that you want."
-            )
+        self._check_taus(taus)
         each = [
             fit._prognosis(frame, None, times, taus[taus == tau])
             for fit, tau in zip(self._models, own, strict=True)
@@ -211,7 +219,7 @@ class Signature(Predictor):
     def _recipe(self, features: Any) -> Recipe:
         inputs = self._own().inputs.reopened(features, None)
         if inputs.source is None:
-            raise InputError("A pickle holds no large frame of features. Give it as features=.")
+            raise InputError(NOT_HELD)
         return Recipe(inputs.data, lambda rows: self._chosen_from(inputs, rows), _SCREENED)
 
     def _chosen_from(self, inputs: ScreenInputs, data: pd.DataFrame) -> Self:
@@ -229,25 +237,24 @@ class Signature(Predictor):
             for whose, among in ((inputs, slice(None)), (part, rows))
         )
         models = [training.adjusted_for(training.estimable(best, everyone)) for best in top]
-        fits = [(fit_model(*pair, own.seed, 0), None) for pair in zip(models, taus, strict=True)]
-        fields = self.fields_of(replace(own, markers=markers), fits)
+        fits = [(fit_model(*pair, own.seed, 0),) for pair in zip(models, taus, strict=True)]
+        fields = self.fields_of(replace(own, markers=markers), fits, self.sample)
         fields["design"] = part.cohort_of(everyone).design
         return replace(self, **fields)
 
     def _population(self, data: Frame | None) -> Population:
-        if data is not None:
-            return Population.of_data(data, self.design, self.named)
-        own = self._own()
-        clinical = Population.of_cohort(own.inputs.cohort, np.empty(0))
-        return replace(clinical, frame=own.markers.inputs.data)
+        """That of the first model, so that a curve can set one of its markers."""
+        if data is None:
+            return self._models[0]._population(None)
+        frame = self._with_markers(as_frame(data), None).dropna(subset=list(self._labels))
+        return self._models[0]._population(frame)
 
     def _mean_curves(self, population: Population, settings: pd.DataFrame) -> list[Curve]:
-        return point_curves(self, population, settings, self._own().inputs.cohort.outcome)
+        def curves(fit: Regression) -> list[Curve]:
+            own = fit._population(None if population.is_sample else population.frame)
+            return fit._mean_curves(own, settings)
 
-
-def _tidy(
-    frame: pd.DataFrame, found: Prognosis, values: Floats, axis: str, asked: ArrayLike, late: str
-) -> pd.DataFrame:
-    points = read_numbers(axis, asked)
-    table = Predicted.of({"estimate": values}, {late: np.isnan(values)}).among(found.known)
-    return table.table({"row": frame.index.to_flat_index()}, axis, np.unique(points), points)
+        full, confirmed = (
+            zip(*map(curves, fits), strict=True) for fits in zip(*self._fits, strict=True)
+        )
+        return [CurveAfterSelection(*pair) for pair in zip(full, confirmed, strict=True)]

@@ -114,11 +114,11 @@ def cluster_samples(
     count = read_count("clusters", clusters, 2, _MOST_CLUSTERS)
     check_choice("linkage", linkage, ("ward", "average", "complete"))
     check_choice("distance", distance, ("euclidean", "correlation"))
-    selection = select(as_frame(data), where)
+    selection = select(whole := as_frame(data), where)
     frame = selection.frame
     refuse_several_endpoints(frame, id=id)
     source = open_features(features, series(frame, id), keep=keep)
-    match = source.match
+    match = source.match.after(selection, series(whole, id))
     cohort = read_cohort(formula, frame.iloc[match.rows], _NEEDS)
     if cohort.design.formula.terms:
         raise InputError("The clusters are the groups that are compared. Write ~ 1.")

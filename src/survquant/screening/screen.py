@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from survquant.data.arguments import as_names, read_count, read_taus
-from survquant.data.columns import Frame, as_frame
+from survquant.data.columns import Frame, as_frame, series
 from survquant.data.estimated_weights import EstimatedWeights
 from survquant.data.samples import as_text
 from survquant.data.selection import select
@@ -65,9 +65,9 @@ def screen(
     Args:
         formula: The outcome and the covariates to adjust for, as in `Surv(time, event) ~ age`.
         data: One row for each patient.
-        features: A frame with sample IDs on either axis, or the path of delimited text, a
-            Parquet file or a Zarr group. Or genotypes: a .bed, .pgen, .bgen or VCF file, a list of
-            them, or a pattern such as "chr*.bed".
+        features: A frame with sample IDs on either axis, an AnnData, a `labelled` matrix, or the
+            path of delimited text, Parquet, Zarr or .h5ad. Or genotypes: a .bed, .pgen, .bgen or
+            VCF file, a list of them, or a pattern such as "chr*.bed".
         id: The column of `data` that holds the sample IDs.
         method: "cox", "weighted-cox", "quantile-adaptive" or "quantile-score".
         taus: The percentiles for a quantile method. By default 0.2 and 0.5, or earlier ones if
@@ -117,7 +117,7 @@ def screen(
     weights = {"frequency_weights": frequency_weights, "sampling_weights": sampling_weights}
     places = None if annotation is None else read_annotation(annotation)
     wanted, unknown_genes = _choose_features(keep, genes, places)
-    selection = select(as_frame(data), where)
+    selection = select(frame := as_frame(data), where)
     inputs = read_inputs(
         *(formula, selection.frame, features),
         id=id,
@@ -152,7 +152,7 @@ def screen(
     return ScreenResult(
         formula=formula,
         sample=inputs.cohort.sample.after(selection),
-        inputs=replace(inputs, names=names),
+        inputs=replace(inputs, names=names, match=inputs.match.after(selection, series(frame, id))),
         column_taus=tuple(prepared.taus),
         ranked_by=prepared.ranked_by,
         _table=table,
@@ -210,10 +210,7 @@ def _distinct(names: Collection[str]) -> list[str]:
 def _about_features(inputs: ScreenInputs) -> list[str]:
     notes = []
     if inputs.source is not None and inputs.source.genotypes is not None:
-        notes.append(
-            "Each variant is the count of its effect_allele, from 0 to 2: ALT in VCF and PLINK 2, "
-            "A1 in PLINK 1, and the second allele in BGEN."
-        )
+        notes += inputs.source.genotypes.notes()
     if inputs.min_carriers:
         notes.append(f"Features with fewer than {inputs.min_carriers:,} carriers are left out.")
     return notes

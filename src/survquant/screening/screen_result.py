@@ -189,7 +189,7 @@ class ScreenResult(Result):
         if not any(map(len, top.values())):
             raise InputError(_NONE_TESTED)
         inputs = self.inputs.reopened(features, executor)
-        return joint_model(inputs, top, k=k, splits=splits, seed=seed)
+        return joint_model(inputs, self.sample, top, k=k, splits=splits, seed=seed)
 
     @property
     def plot_kinds(self) -> tuple[str, ...]:

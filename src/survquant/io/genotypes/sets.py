@@ -8,18 +8,21 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from survquant.arrays import Ints
 from survquant.data.samples import find_samples
 from survquant.errors import InputError
-from survquant.io.genotypes.bgen_files import open_bgen
+from survquant.io.genotypes.bgen_files import BgenFile, open_bgen
 from survquant.io.genotypes.calls import Calls, Selection
 from survquant.io.genotypes.paths import format_of
 from survquant.io.genotypes.plink import open_bed, open_pgen
 from survquant.io.genotypes.stretches import Blocks, GenotypeFile, rows_per_block
 from survquant.io.genotypes.vcf import open_vcf
 from survquant.io.matrices.chunks import Chunk, Loader, Matrix
+from survquant.io.transforms import Alleles
 
+_NAMED_AT_ONCE = 1 << 16
 _OPENERS: dict[str, Callable[[Path, pa.Array], tuple[GenotypeFile, pa.Array]]] = {
     "bed": open_bed,
     "pgen": open_pgen,
@@ -52,6 +55,23 @@ class Genotypes:
 
     files: tuple[GenotypeFile, ...]
     samples: int
+
+    def notes(self) -> list[str]:
+        bgen = (note for file in self.files if isinstance(file, BgenFile) for note in file.notes())
+        counted = (
+            "Each variant is the count of its effect_allele, from 0 to 2: ALT, or A1 in PLINK 1."
+        )
+        return [counted, *dict.fromkeys(bgen)]
+
+    def alleles(self, names: pa.Array) -> dict[str, Alleles]:
+        """The counted allele and the other, of the variants that have these names."""
+        columns = ["feature", "effect_allele", "other_allele"]
+        found = (
+            variants.filter(pc.is_in(variants["feature"], names)).select(columns).to_pylist()
+            for file in self.files
+            for variants, _ in file.stretches(_NAMED_AT_ONCE)
+        )
+        return {name: (own, other) for name, own, other in map(dict.values, chain(*found))}
 
     def select(self, samples: Ints) -> Selection:
         return Selection(samples, self.samples)

@@ -4,6 +4,8 @@ import math
 from dataclasses import replace
 
 from survquant.data.columns import as_frame, series
+from survquant.data.samples import SampleMatch
+from survquant.data.selection import select
 from survquant.report import typeset
 from survquant.report.draft import Draft
 from survquant.report.script import LIBRARY, Step
@@ -126,11 +128,17 @@ def _screen(draft: Draft) -> Step:
         outcome = "the time to any event" if in_time else f"the hazard of {study.event_name}"
         draft.say(f"Markers are tested against {outcome}.")
     step = LIBRARY.call("screen", formula, study.rows, **inputs, **options)
-    # The screen sees only the complete rows, so a dropped patient's sample looks to it like one
-    # with no patient. Matching against the full table tells the two apart.
-    found = step.value.inputs
-    match = found.match.among(series(as_frame(study.source.step.value), found.id))
-    return replace(step, value=replace(step.value, inputs=replace(found, match=match)))
+    found = replace(step.value.inputs, match=with_true_reasons(draft, step.value.match))
+    return replace(step, value=replace(step.value, inputs=found))
+
+
+def with_true_reasons(draft: Draft, match: SampleMatch) -> SampleMatch:
+    """A report's models see only the rows that were selected and complete, so to them the sample of
+    any other patient seems to have no patient. The whole table tells these apart.
+    """
+    request, frame = draft.study.request, as_frame(draft.study.source.step.value)
+    selection, id = select(frame, request.where), str(request.subjects["id"])
+    return match.after(selection, series(frame, id)).among(series(selection.frame, id))
 
 
 def _tau_column(has_taus: bool) -> dict[str, Cell]:

@@ -46,11 +46,11 @@ def write(draft: Draft) -> None:
         "Libraries": versions,
         "Seed": str(request.seed),
     }
-    files = {"data": study.source.path, **request.files()}
+    files = {"data": list(filter(None, [study.source.path])), **request.files()}
     tables = {"data": study.source.frame, "features": request.features}
     for name, table in (tables | {"annotation": request.annotation}).items():
-        if path := files.get(name):
-            record[name.capitalize()] = f"{path.name}, SHA-256 {checksum(path)}"
+        if paths := files.get(name):
+            record[name.capitalize()] = "; ".join(f"{p.name}, SHA-256 {checksum(p)}" for p in paths)
         elif table is not None:
             record[name.capitalize()] = f"a frame, SHA-256 {_frame_checksum(as_frame(table))}"
     shown = pd.DataFrame({"Item": list(record), "Value": list(record.values())})

@@ -2,12 +2,12 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
-from survquant.data.columns import as_frame, series
 from survquant.report import typeset
 from survquant.report.draft import Draft
 from survquant.report.script import LIBRARY, Step
-from survquant.report.sections.marker_screen import first_analysis
+from survquant.report.sections.marker_screen import first_analysis, with_true_reasons
 from survquant.report.typeset import Cell, Row
 
 _SHOWN = 20
@@ -41,9 +41,7 @@ def _signature(draft: Draft) -> None:
     fit = LIBRARY.call(
         "penalised", *arguments, features, **options, **request.preparation, **request.subjects
     )
-    # As for the screen, only the full table tells a dropped patient's sample from a stranger's.
-    patients = series(as_frame(study.source.step.value), fit.value.named["id"])
-    fit = replace(fit, value=fit.value._among(patients))
+    fit = replace(fit, value=fit.value._recounted(partial(with_true_reasons, draft)))
     fit = draft.script.keep("signature", fit, noted=False)
     clinical = LIBRARY.call("cox", *arguments, **request.subjects)
     judged = fit.call("validate", against=clinical, folds=_FOLDS, repeats=_REPEATS, **options)

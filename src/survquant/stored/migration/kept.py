@@ -131,7 +131,7 @@ class KeptJointModel(JointModel):
         raise InputError("survquant 0.1.0 stored this model without its fits. Make it again.")
 
     predict = predict_survival = adjusted_curves = validate = save = _refuse
-    naive_fit = contrast = term_tests = plot = _refuse
+    naive_fit = refit = contrast = term_tests = plot = _refuse
     covariance = property(_refuse)
 
     def table(self, *, level: float = 0.95) -> pd.DataFrame:

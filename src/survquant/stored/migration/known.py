@@ -174,6 +174,7 @@ _OURS = {
     "screening.chosen_markers": "Markers",
     "screening.screen_result": "ScreenResult",
     "screening.joint_predictions": "Chosen",
+    "screening.selection_intervals": "CurveAfterSelection",
     "trials.effects": "TrialEffects",
     "trials.marked": "MarkedFit",
     "trials.participants": "Participants",
