@@ -1,5 +1,8 @@
 """The `survquant` command."""
 
+import atexit
+import gc
+import sys
 from typing import Annotated
 
 import typer
@@ -52,5 +55,23 @@ def datasets() -> None:
         terminal.say(", ".join(survquant.datasets.load(name).columns), style="dim", indent=2)
 
 
+def _spare_modules_from_collection() -> None:
+    """Keep the garbage collector from searching what imports make, which lasts until the end.
+
+    Those searches would take a fifth of a short command. Whatever comes later is collected.
+    """
+    modules = 0
+
+    def freeze_after_import(*_: object) -> None:
+        nonlocal modules
+        if modules != len(sys.modules):
+            modules = len(sys.modules)
+            gc.freeze()
+
+    gc.callbacks.append(freeze_after_import)
+    atexit.register(gc.freeze)
+
+
 def main() -> None:
+    _spare_modules_from_collection()
     app(prog_name="survquant")
