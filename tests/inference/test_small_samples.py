@@ -130,3 +130,10 @@ def test_weights_that_make_clusters_equal_leave_none_to_refit(model):
     data["site"], data["w"] = np.arange(64).repeat(sizes), 1 / sizes.repeat(sizes)
     fit = model("Surv(time, event) ~ x1", data, cluster="site", sampling_weights="w")
     assert (fit.table()["std_error"] > 0).all()
+
+
+def test_a_large_cohort_counts_all_its_subjects_behind_a_curve():
+    data = sq.simulate.cohort(9_000, 1).data
+    fit = sq.quantile_regression("Surv(time, event) ~ x1", data, taus=0.1, replicates=0)
+    groups = np.array([[1.0, 0], [1, 1]])
+    assert_allclose(fit.sides.evidence.everyone.behind(groups), np.bincount(data["x1"]))

@@ -56,37 +56,42 @@ class Headcount:
     power: float
 
     @classmethod
-    def of(
-        cls,
-        design: Callable[[Ints], Floats],
-        rows: Ints,
-        units: Units,
-        enough: float = AMPLE_EVENTS,
-        power: float = 0.5,
-    ) -> "Headcount":
-        """Count the subjects in some rows. Past `enough`, the answer may be too low.
+    def exact(cls, x: Floats, counts: Floats, power: float = 0.5) -> "Headcount":
+        """Count the subjects in a design, which has an intercept or columns that add up to one.
 
-        `design` gives rows of the design, which has an intercept or columns that add up to one.
+        `counts` says how many subjects each row stands for.
         """
-        counts, blocks = units.counts(), row_blocks(len(rows))
-        if len(rows) > BLOCK_ROWS:
-            sample = cls.of(design, rows[:: len(rows) // (BLOCK_ROWS // 4)], units, power=power)
-
-            def largest_leverage(some: slice) -> float:
-                return squared_lengths(design(rows[some]), sample.root).max()
-
-            # A sample nearly always has enough already, but it may miss a far value on which one
-            # estimate rests. No row's leverage is higher among all the rows than against a sample.
-            if sample.least > enough and max(parallel_map(largest_leverage, blocks)) * enough < 1:
-                return sample
-        x, counts = design(rows), counts[rows]
         root, sizes = orthonormaliser(x, counts), np.zeros((x.shape[1], x.shape[1]))
-        for some in blocks:
+        for some in row_blocks(len(x)):
             whitened = transformed(x[some], root)
             leverage = np.einsum("ki,ki->i", whitened, whitened) * np.minimum(counts[some], 1)
             whitened *= np.sqrt(counts[some] / leverage.clip(1e-300) ** power)
             sizes += whitened @ whitened.T
         return cls(root, sizes, power)
+
+    @classmethod
+    def of(
+        cls, design: Callable[[Ints], Floats], rows: Ints, units: Units, power: float = 0.5
+    ) -> "Headcount":
+        """Count the subjects in some `rows`, whose part of the design `design(rows)` gives.
+
+        A count above `AMPLE_EVENTS` may be too low, so it says only that there are that many.
+        """
+        counts = units.counts()
+        if len(rows) > BLOCK_ROWS:
+            drawn = rows[:: len(rows) // (BLOCK_ROWS // 4)]
+            sample = cls.exact(design(drawn), counts[drawn], power)
+
+            def is_ordinary(some: slice) -> bool:
+                return squared_lengths(design(rows[some]), sample.root).max() < 1 / AMPLE_EVENTS
+
+            # A sample nearly always has enough already, but it may miss a far value on which one
+            # estimate rests. No row's leverage is higher among all the rows than against a sample.
+            if sample.least > AMPLE_EVENTS and all(
+                list(parallel_map(is_ordinary, row_blocks(len(rows))))
+            ):
+                return sample
+        return cls.exact(design(rows), counts[rows], power)
 
     @cached_property
     def least(self) -> float:

@@ -40,11 +40,9 @@ class Evidence:
     unseen: float
 
     @classmethod
-    def of(cls, cohort: Cohort, taus: Floats) -> "Evidence":
-        units, rarest = Units.of(cohort), np.min(np.minimum(taus, 1 - taus))
-        everyone = Headcount.of(
-            cohort.x.__getitem__, np.arange(len(cohort.x)), units, FEWEST_EVENTS / rarest
-        )
+    def of(cls, cohort: Cohort) -> "Evidence":
+        units = Units.of(cohort)
+        everyone = Headcount.exact(cohort.x, units.counts())
         shared = units.clustered and len(units) < cohort.sample.subjects
         method: Method = "sandwich" if shared else "unbiased"
         mean = np.average(cohort.x, 0, cohort.weights)
@@ -104,7 +102,7 @@ class Sides:
             below.append(Headcount.of(cohort.x.__getitem__, np.flatnonzero(early), units, power=1))
             above.append(Headcount.of(cohort.x.__getitem__, np.flatnonzero(late), units, power=1))
         shares = share_on_rarer_side(taus, units.oversampling(cohort.outcome.event))
-        return cls(shares, Evidence.of(cohort, taus), tuple(below), tuple(above))
+        return cls(shares, Evidence.of(cohort), tuple(below), tuple(above))
 
     def __getitem__(self, taus: Ints | list[int]) -> "Sides":
         below, above = (tuple(side[at] for at in taus) for side in (self.below, self.above))

@@ -129,7 +129,7 @@ def _work_out(model: QuantileModel) -> Distribution:
         model.cohort.outcome.log_base,
         taus,
         span,
-        Evidence.of(model.cohort, taus),
+        Evidence.of(model.cohort),
         np.ascontiguousarray(replicates.values.swapaxes(1, 2)),
         np.ascontiguousarray(replicates.drift.swapaxes(1, 2)),
         planes.on(np.array(model.estimator.reach())).coefficients.values[0],
