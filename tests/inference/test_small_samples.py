@@ -133,7 +133,7 @@ def test_weights_that_make_clusters_equal_leave_none_to_refit(model):
 
 
 def test_a_large_cohort_counts_all_its_subjects_behind_a_curve():
-    data = sq.simulate.cohort(9_000, 1).data
+    data = sq.simulate.cohort(9_000, 1).data.assign(x1=np.arange(9_000) % 3 // 2)
     fit = sq.quantile_regression("Surv(time, event) ~ x1", data, taus=0.1, replicates=0)
     groups = np.array([[1.0, 0], [1, 1]])
-    assert_allclose(fit.sides.evidence.everyone.behind(groups), np.bincount(data["x1"]))
+    assert_allclose(fit.sides.evidence.everyone.behind(groups), [6_000, 3_000])
