@@ -27,7 +27,8 @@ def read_numbers(option: str, values: ArrayLike) -> Floats:
 def read_taus(taus: ArrayLike) -> Floats:
     """Percentiles as distinct, rising shares."""
     shares = np.unique(read_numbers("taus", taus))
-    if len(outside := shares[(shares <= 0) | (shares >= 1)]):
+    if shares[0] <= 0 or shares[-1] >= 1:
+        outside = shares[(shares <= 0) | (shares >= 1)]
         raise InputError(
             f"taus must be strictly between 0 and 1, not {listing(outside, quote=False)}. "
             "The median is 0.5."

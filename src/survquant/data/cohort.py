@@ -147,6 +147,11 @@ class Cohort:
     def case_weights(self) -> Floats:
         return np.ones(len(self.rows)) if self.weights is None else self.weights
 
+    def spellings(self, names: Collection[str]) -> list[str]:
+        """Some of the formula's columns, as it writes them and as the data do, in any case."""
+        headers = (str(self.columns[name].name) for name in names) if self.columns else ()
+        return list(dict.fromkeys([*names, *headers]))
+
     def frame(self, names: Collection[str] | None = None) -> pd.DataFrame:
         """The fitted rows of the columns that were read, or of some of them."""
         wanted = (self.columns or ()) if names is None else names
@@ -221,7 +226,8 @@ def read_cohort(
     refuse_lost_outcomes(terms, scope, gaps, censored)
     for part in (*parsed.variables, *parsed.strata, *parsed.offsets):
         label = " or ".join(part.columns)
-        gaps[label] = is_missing(scope.values(part)) | gaps.get(label, False)
+        gap = is_missing(scope.values(part))
+        gaps[label] = gap | gaps[label] if label in gaps else gap
     gaps |= {name: is_missing(labels) for name, labels in units.items()}
     gaps |= {name: series(frame, name).isna().to_numpy() for name in required}
     faults = {f"{label} missing": gap for label, gap in gaps.items()}
@@ -255,9 +261,9 @@ def read_cohort(
     subjects = None if id is None else units[id].codes
     sharing = None if parsed.frailty is None else units[parsed.frailty]
     events = outcome.event if outcome.upper is None else np.isfinite(outcome.upper)
-    uncounted = Sample(len(rows), len(frame) - len(rows), 0, 0, outcome.event_label, reasons)
     shown = {name: series(frame, name) for name in filter(None, [parsed.frailty])} | scope.read
-    uncounted = replace(uncounted, labels=_labels_as_written(whole, shown))
+    dropped, labels = len(frame) - len(rows), _labels_as_written(whole, shown)
+    uncounted = Sample(len(rows), dropped, 0, 0, outcome.event_label, reasons, labels=labels)
     options = {"frequency_weights": frequency_weights, "sampling_weights": sampling_weights}
     options |= {"id": id, "cluster": cluster}
     named = {option: name for option, name in options.items() if name is not None}
@@ -297,6 +303,8 @@ def read_cohort(
 
 def _labels_as_written(frame: pd.DataFrame, read: dict[str, pd.Series]) -> dict[str, str] | None:
     """The labels of the columns that were read, under the formula's case of their names."""
+    if not frame.attrs:
+        return None
     labels = labels_of(frame, [str(column.name) for column in read.values()])
     for name, column in read.items():
         for key in list(labels) if column.name not in read else ():

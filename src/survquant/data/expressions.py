@@ -20,6 +20,7 @@ from survquant.data.columns import (
     as_factor,
     as_numbers,
     check_spelling,
+    header_of,
     is_missing,
     logical,
     refuse_rows,
@@ -110,9 +111,8 @@ class Scope:
         checked = checked_columns(self.frame)
         for name in dict.fromkeys([*self.measured, *bare]):
             if name not in checked and not isinstance(values := self.column(name), Factor):
-                refuse_missing_codes(
-                    values, str(getattr(self.read.get(name), "name", name)), self.index
-                )
+                header = header_of(name, self.frame.columns) or name
+                refuse_missing_codes(values, header, self.index)
 
     def _codes(self, node: ast.expr) -> Codes:
         while isinstance(node, ast.Call) and label_of(node.func) in ("I", "factor") and node.args:

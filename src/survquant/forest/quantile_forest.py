@@ -11,7 +11,7 @@ from survquant.arrays import Floats, Ints
 from survquant.curves.event_counts import event_table
 from survquant.data.arguments import read_taus
 from survquant.data.cohort import Cohort, Needs, read_cohort
-from survquant.data.columns import Frame, as_frame, header_of, refuse_rows
+from survquant.data.columns import Frame, as_frame, refuse_rows
 from survquant.data.estimated_weights import SamplingWeights
 from survquant.data.selection import select
 from survquant.errors import InputError, listing
@@ -84,7 +84,7 @@ def quantile_forest(
         id=id,
         cluster=cluster,
     )
-    _refuse_reuse(cohort, extra, frame)
+    _refuse_reuse(cohort, extra)
     copies = _copies(cohort)
     ranked, imputed = _rank(cohort, extra, copies)
     cohort = replace(cohort, x=np.empty((0, 0)))  # the ranks replace x, in an eighth of the memory
@@ -125,10 +125,10 @@ def quantile_forest(
     )
 
 
-def _refuse_reuse(cohort: Cohort, extra: Features, frame: pd.DataFrame) -> None:
+def _refuse_reuse(cohort: Cohort, extra: Features) -> None:
     formula = cohort.design.formula
-    used = {*formula.columns, *(formula.outcome.columns if formula.outcome else ())}
-    used |= {header_of(name, frame.columns) or name for name in used}
+    outcome = formula.outcome.columns if formula.outcome else ()
+    used = set(cohort.spellings([*formula.columns, *outcome]))
     if both := [name for name in extra.names if name in used]:
         raise InputError(
             f"The features include {listing(both)}, which the formula already uses. Leave those "

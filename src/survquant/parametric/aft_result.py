@@ -181,7 +181,7 @@ class AFTResult(WaldRegression):
             value=value[:, None],
             scale=np.exp(self._estimate.parameters[places]),
             variance=np.einsum("ij,ij->i", products[:, :width], rows.x)[:, None],
-            covariance=np.take_along_axis(products, places, axis=1),
+            covariance=products[np.arange(len(places))[:, None], places],
             scale_variance=covariance.diagonal()[places],
             student=student.map(lambda column: column[:, None]),
         )

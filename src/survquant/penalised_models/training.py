@@ -101,7 +101,7 @@ def read_training(
 
 def _refuse_outcome_as_feature(cohort: Cohort, names: pa.Array) -> None:
     assert cohort.design.formula.outcome is not None
-    outcome = as_text(list(cohort.design.formula.outcome.columns))
+    outcome = as_text(cohort.spellings(cohort.design.formula.outcome.columns))
     if len(shared := names.filter(pc.is_in(names, outcome))):
         raise InputError(
             f"The features include the outcome's {listing(shared.to_pylist())}, which would "

@@ -128,7 +128,7 @@ class Model(Predictor):
 
     def _padded(self, rows: Floats) -> Floats:
         """Rows of the design, with zeros for the coefficients that have no column in it."""
-        return np.pad(rows, [(0, 0), (0, len(self.names) - rows.shape[1])])
+        return np.hstack([rows, np.zeros((len(rows), len(self.names) - rows.shape[1]))])
 
 
 def tests_by_tau(

@@ -11,7 +11,12 @@ import pandas as pd
 from survquant.arrays import Floats, Ints
 from survquant.data.cohort import Cohort
 from survquant.data.design import Covariates
-from survquant.inference.few_events import Headcount, allow_for_events, allow_for_events_jointly
+from survquant.inference.few_events import (
+    AMPLE_EVENTS,
+    Headcount,
+    allow_for_events,
+    allow_for_events_jointly,
+)
 from survquant.inference.few_units import Allowance, Leverage, Method, robust_method
 from survquant.inference.linearised import Linearised
 from survquant.inference.units import Units
@@ -68,6 +73,8 @@ class Effects:
     def student(self, rows: Floats) -> Student:
         """The distribution of Wald's statistic, for each row's sum of the coefficients."""
         student = NORMAL if self.leverage is None else self.leverage.student(rows, self.method)
+        if len(rows) > rows.shape[1] > 0 and self.events.least >= AMPLE_EVENTS:
+            return student  # no row can be short of events, so none need be counted
         return allow_for_events(student, self.events.behind(rows))
 
     def joint_student(self, rows: Floats, method: Method | None) -> Student:
