@@ -276,3 +276,6 @@ def test_the_outcome_is_no_feature_under_another_case_of_its_name(lung):
     upper = lung[["time", "event", "age"]].rename(columns=str.upper)
     with pytest.raises(sq.InputError, match="'TIME', 'EVENT', which the formula already uses"):
         sq.quantile_forest("Surv(time, event) ~ 1", upper, features=list(upper))
+    markers = upper.set_axis([f"P{at}" for at in range(len(upper))])
+    with pytest.raises(sq.InputError, match="the outcome's 'TIME', 'EVENT'"):
+        sq.penalised("Surv(time, event) ~ 1", upper.assign(id=markers.index), markers, id="id")
