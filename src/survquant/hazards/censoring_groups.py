@@ -95,7 +95,7 @@ class CensoringTest:
         with np.errstate(divide="ignore", invalid="ignore"):
             slope = joint / of_level
             left = of_trend - slope * joint
-            # A variance that is tiny beside its parts is rounding error, and tests nothing.
+            # Each variance is a difference of two sums. If tiny beside them, it is rounding error.
             varies = of_level > 1e-9 * squares[0]
             moves = varies & (left > 1e-9 * squares[0])
             statistic = np.where(varies, level**2 / of_level, 0)

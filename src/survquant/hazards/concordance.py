@@ -15,7 +15,7 @@ def concordance(sweep: Sweep) -> float:
     """The share of the pairs in a risk set in which the event has the higher risk."""
     problem, sets = sweep.problem, sweep.problem.sets
     ranks = np.unique(tie_times([sweep.log_risk])[0], return_inverse=True)[1] + 1
-    weights = np.ones(len(ranks)) if problem.weights is None else problem.weights
+    weights = problem.case_weights()
     lingering = (
         (group.spans, weights * np.exp(problem.lingering_log_weights), factor)
         for group, factor in problem.lingering_factors()

@@ -9,7 +9,7 @@ from survquant.data.columns import Frame
 from survquant.data.design import Covariates
 from survquant.data.estimated_weights import SamplingWeights
 from survquant.errors import InputError, check_choice
-from survquant.hazards.firth import solve_penalised
+from survquant.hazards.firth import solve_firth
 from survquant.hazards.forecasts import Forecasts
 from survquant.hazards.frailty.frailty_estimates import fit_frailty
 from survquant.hazards.frailty.shared_frailty import SharedFrailty
@@ -135,7 +135,7 @@ def cox(
     if firth:
         _check_penalty(study)
     variance = "robust" if study.units.dependent else "model"
-    solution = solve_penalised(study.problem) if firth else solve(study.problem)
+    solution = solve_firth(study.problem) if firth else solve(study.problem)
     estimates = Estimates.of(solution, variance, study.units, penalised=bool(firth))
     return CoxResult(**study.fields(), estimates=estimates)
 

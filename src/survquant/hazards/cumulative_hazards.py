@@ -16,10 +16,11 @@ from survquant.io.saved_models import saveable
 from survquant.kernels.percentile_limits import advance_to_limits
 
 _BLOCK_CELLS = 1 << 20
+# The baseline's error is pooled into this many intervals of time, over all strata.
 _SPANS = 128
 
 
-class Path(NamedTuple):
+class SharedCurve(NamedTuple):
     """New rows of one stratum whose hazards are proportional, so that they share one curve.
 
     A row's hazard at each of `times` is its entry in `risks` times the shared step, whose variance
@@ -44,6 +45,7 @@ class Baseline:
 
     Attributes:
         columns: The column of the design that each coefficient multiplies.
+        moving: Which coefficients are time effects.
         shapes: With time effects, the value of each coefficient's function of time at each step.
         shift: The centred linear predictor of a row whose hazard is `steps`.
         bounds: Stratum s has the steps from `bounds[s]` up to `bounds[s + 1]`.
@@ -120,7 +122,7 @@ class Baseline:
         log_risk = effects.sum() if self.shapes is None else self.shapes @ effects
         return self.steps * np.exp(log_risk + offset - self.shift)
 
-    def paths(self, new: Covariates) -> Iterator[Path]:
+    def shared_curves(self, new: Covariates) -> Iterator[SharedCurve]:
         """The rows in groups that share a stratum, and the covariates that have time effects."""
         x, strata = (new.x - self.centre)[:, self.columns], new.stratum_codes()
         steady = np.ascontiguousarray(x * ~self.moving)
@@ -133,39 +135,43 @@ class Baseline:
                 own, level = self.shapes[sets] * (x[rows[0]] * self.moving), log_risk[rows].mean()
                 steps, means = steps * np.exp(own @ self.coefficients + level), means - own
             noise, risks = steps**2 * self.relative_noise[sets], np.exp(log_risk[rows] - level)
-            yield Path(rows, stratum, risks, steady[rows], self.times[sets], steps, noise, means)
+            yield SharedCurve(
+                rows, stratum, risks, steady[rows], self.times[sets], steps, noise, means
+            )
 
-    def _hazard(self, path: Path, times: Floats) -> Floats:
-        hazard = _up_to(path.steps, np.searchsorted(path.times, times, "right"))
-        return np.where(times > self.ends[path.stratum], np.nan, hazard)
+    def _hazard(self, curve: SharedCurve, times: Floats) -> Floats:
+        hazard = _up_to(curve.steps, np.searchsorted(curve.times, times, "right"))
+        return np.where(times > self.ends[curve.stratum], np.nan, hazard)
 
-    def _read(self, path: Path, times: Floats) -> tuple[Floats, Floats, Floats]:
+    def _read(self, curve: SharedCurve, times: Floats) -> tuple[Floats, Floats, Floats]:
         """At each time, the shared cumulative hazard, its own variance and its sum of `means`."""
-        counts, hazard = np.searchsorted(path.times, times, "right"), self._hazard(path, times)
-        return hazard, _up_to(path.noise, counts), _up_to(path.means * path.steps[:, None], counts)
+        counts, hazard = np.searchsorted(curve.times, times, "right"), self._hazard(curve, times)
+        return (
+            hazard,
+            _up_to(curve.noise, counts),
+            _up_to(curve.means * curve.steps[:, None], counts),
+        )
 
     def survival(self, new: Covariates, times: Floats) -> Floats:
         """Each row's survival at each time, without the work of its error."""
         survival = np.empty((len(new.x), len(times)))
-        for path in self.paths(new):
-            hazard = np.outer(path.risks, self._hazard(path, times))
-            survival[path.rows] = self._survival(hazard)[0]
+        for curve in self.shared_curves(new):
+            hazard = np.outer(curve.risks, self._hazard(curve, times))
+            survival[curve.rows] = self._survival(hazard)[0]
         return survival
 
     def cumulative_hazard(self, new: Covariates, times: Floats) -> tuple[Floats, Floats]:
         """Each row's cumulative hazard at each time, and its standard error."""
         hazards, variances = np.empty((2, len(new.x), len(times)))
         size = max(_BLOCK_CELLS // (len(times) * max(len(self.columns), 1)), 1)
-        for path in self.paths(new):
-            hazard, noise, mean = self._read(path, times)
-            for start in range(0, len(path.rows), size):
+        for curve in self.shared_curves(new):
+            hazard, noise, mean = self._read(curve, times)
+            for start in range(0, len(curve.rows), size):
                 some = slice(start, start + size)
-                rows, risk = path.rows[some], path.risks[some, None]
-                gradient = (path.x[some, None] * hazard[:, None] - mean) * risk[:, :, None]
-                hazards[rows], variances[rows] = (
-                    risk * hazard,
-                    risk**2 * noise + self._spread(gradient),
-                )
+                rows, risk = curve.rows[some], curve.risks[some, None]
+                gradient = (curve.x[some, None] * hazard[:, None] - mean) * risk[:, :, None]
+                hazards[rows] = risk * hazard
+                variances[rows] = risk**2 * noise + self._spread(gradient)
         return hazards, np.sqrt(variances + 0 * hazards)
 
     def curves(
@@ -178,23 +184,21 @@ class Baseline:
         in each stratum, and each interval gives one row: the loadings on a standard normal
         variable.
         """
-        each, gradient = (
-            np.empty((len(new.x), len(times))),
-            np.zeros((len(self.columns), len(times))),
-        )
+        each = np.empty((len(new.x), len(times)))
+        gradient = np.zeros((len(self.columns), len(times)))
         spans = max(_SPANS // len(self.ends), 1)
         errors = np.zeros((len(self.ends), spans, len(times)))
-        for path in self.paths(new):
-            hazard, noise, mean = self._read(path, times)
-            each[path.rows], fall = self._survival(np.outer(path.risks, hazard))
-            exposure = shares[path.rows] * path.risks
+        for curve in self.shared_curves(new):
+            hazard, noise, mean = self._read(curve, times)
+            each[curve.rows], fall = self._survival(np.outer(curve.risks, hazard))
+            exposure = shares[curve.rows] * curve.risks
             load = exposure @ fall
-            gradient -= (path.x.T * exposure) @ fall * hazard - mean.T * load
-            edges = np.linspace(0, len(path.times), spans + 1).astype(np.int64)
-            so_far = np.maximum.accumulate(_up_to(path.noise, edges))
+            gradient -= (curve.x.T * exposure) @ fall * hazard - mean.T * load
+            edges = np.linspace(0, len(curve.times), spans + 1).astype(np.int64)
+            so_far = np.maximum.accumulate(_up_to(curve.noise, edges))
             so_far[-1] = np.inf
             # With time effects, rows' errors correlate a little under 1, so this is an upper bound.
-            errors[path.stratum] -= load * np.sqrt(
+            errors[curve.stratum] -= load * np.sqrt(
                 np.diff(np.minimum(so_far[:, None], noise), axis=0)
             )
         return each, gradient, errors.reshape(len(self.ends) * spans, len(times))
@@ -209,6 +213,7 @@ class Baseline:
         return np.log(-np.log1p(-taus))
 
     def _spread(self, gradient: Floats) -> Floats:
+        """The variance that the coefficients give to whatever has this gradient in them."""
         return np.einsum("...j,...j->...", gradient @ self.covariance, gradient).clip(0)
 
     def percentiles(self, new: Covariates, taus: Floats, reach: Floats) -> Floats:
@@ -218,39 +223,39 @@ class Baseline:
         """
         found = np.empty((3, len(new.x), len(taus)))
         targets = self._log_hazard_at(taus) - 1e-10
-        for path in self.paths(new):
-            goals = targets - np.log(path.risks)[:, None]
-            places = self._crossings(path, goals, np.nan_to_num(reach[path.rows]))
-            found[:, path.rows] = np.append(path.times, np.nan)[places]
+        for curve in self.shared_curves(new):
+            goals = targets - np.log(curve.risks)[:, None]
+            places = self._crossings(curve, goals, np.nan_to_num(reach[curve.rows]))
+            found[:, curve.rows] = np.append(curve.times, np.nan)[places]
         found[1:, np.isnan(reach)] = np.nan
         return found
 
-    def _crossings(self, path: Path, goals: Floats, reach: Floats) -> Ints:
+    def _crossings(self, curve: SharedCurve, goals: Floats, reach: Floats) -> Ints:
         """The first step at which each row's curve, and each edge of its band, reaches each goal.
 
         `goals` are on the scale of the log of the cumulative hazard that the rows share.
         """
-        places = np.full((3, *goals.shape), len(path.times))
-        hazard = np.cumsum(path.steps)
+        places = np.full((3, *goals.shape), len(curve.times))
+        hazard = np.cumsum(curve.steps)
         if np.isnan(hazard).any():
             return places
         log_hazard = np.log(hazard)
         places[0] = np.searchsorted(log_hazard, goals)
         if np.isnan(self.covariance).any():
             return places
-        means = np.cumsum(path.means * path.steps[:, None], axis=0, out=np.empty(path.means.shape))
-        means /= hazard[:, None]
-        by_time, by_row = (
-            np.cumsum(path.noise) / hazard**2 + self._spread(means),
-            self._spread(path.x),
+        means = np.cumsum(
+            curve.means * curve.steps[:, None], axis=0, out=np.empty(curve.means.shape)
         )
+        means /= hazard[:, None]
+        by_time = np.cumsum(curve.noise) / hazard**2 + self._spread(means)
+        by_row = self._spread(curve.x)
         # The band's edges need not be monotone, which rules out bisection. Each is scanned forwards
         # from the earliest step at which it could reach the goal.
         edge = log_hazard + reach.max() * np.sqrt(by_time)
         highest = np.fmax.accumulate(np.fmax(edge, -np.inf))
         places[1] = np.searchsorted(highest, goals - (reach * np.sqrt(by_row))[:, None])
         places[2] = places[0]
-        band = (log_hazard, by_time, means, by_row, path.x @ self.covariance)
+        band = (log_hazard, by_time, means, by_row, curve.x @ self.covariance)
         advance_to_limits(*band, reach, goals, places[1])
         advance_to_limits(*band, -reach, goals, places[2])
         return places

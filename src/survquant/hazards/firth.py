@@ -11,10 +11,10 @@ from survquant.hazards.sweep import Sweep
 from survquant.hazards.variance import inverse_jacobian
 
 
-def solve_penalised(problem: Problem) -> Solution:
+def solve_firth(problem: Problem) -> Solution:
     """Maximise the penalised likelihood, which always has a finite maximum."""
     start = np.zeros(len(problem.effects))
-    return refit_penalised(problem, start, start == 0, identify(Sweep(problem, start)))
+    return refit_firth(problem, start, start == 0, identify(Sweep(problem, start)))
 
 
 def penalised_log_likelihood(sweep: Sweep) -> float:
@@ -22,7 +22,7 @@ def penalised_log_likelihood(sweep: Sweep) -> float:
     return sweep.log_likelihood + size / 2 if sign > 0 else -np.inf
 
 
-def refit_penalised(problem: Problem, start: Floats, free: Bools, scale: Floats) -> Solution:
+def refit_firth(problem: Problem, start: Floats, free: Bools, scale: Floats) -> Solution:
     """Maximise the penalised likelihood over the `free` coefficients, holding the rest at `start`.
 
     In small samples the information is a poor Hessian for it, so BFGS replaces Newton's method.

@@ -35,7 +35,10 @@ class Forecasts(Fitted):
         return Baseline.of(self.estimates)
 
     def _mean_rows(self) -> Covariates:
-        """An infinite effect has no mean: a share of it would be wherever the solver stopped."""
+        """The means, made NaN if an effect is infinite.
+
+        Their prediction would then depend only on where the solver happened to stop.
+        """
         rows = super()._mean_rows()
         return replace(rows, offset=rows.offsets() * np.nan) if self.infinite else rows
 
@@ -67,7 +70,10 @@ class Forecasts(Fitted):
 
     @np.errstate(all="ignore")
     def _percentiles(self, rows: Covariates, taus: Floats, level: float) -> Predicted:
-        """The intervals invert those of the curves, so the error is their width in that unit."""
+        """The limits are the times at which the edges of a curve's band reach each tau.
+
+        The standard error is the one that would give a symmetric interval of the same width.
+        """
         reach = np.full(len(rows.x), self._baseline.student(rows.x).reach(level))
         estimate, lower, upper = self._baseline.percentiles(rows, taus, reach)
         std_error = (upper - lower) / (2 * reach[:, None])
@@ -80,7 +86,7 @@ class Forecasts(Fitted):
 
     @property
     def _is_unbounded(self) -> bool:
-        return bool(self.estimates.solution.infinite.any())
+        return bool(self.infinite)
 
     def _log_hazard(self, rows: Covariates) -> Floats | None:
         """An infinite coefficient counts as the large value at which the solver stopped."""
@@ -151,7 +157,8 @@ class Forecasts(Fitted):
         table = self.predict_survival(new, times, level=level)
         if new is None:
             return table.rename(columns={"stratum": "group"})
-        repeats = table["row"].nunique() * len(times) < len(table)  # labels may, and places cannot
+        # Rows whose index labels repeat are named by their positions instead.
+        repeats = table["row"].nunique() * len(times) < len(table)
         rows = table.index // len(times) if repeats else table["row"]
         return table.assign(group=[f"Row {row}" for row in rows])
 

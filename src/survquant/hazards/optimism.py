@@ -1,4 +1,4 @@
-"""The optimism of a plain Cox model, from compiled refits. The rows stay sorted and coded."""
+"""Bootstrap optimism of a plain Cox model, from compiled refits that sort and code rows once."""
 
 from collections.abc import Callable
 
@@ -6,8 +6,8 @@ import numpy as np
 
 from survquant.arrays import Floats
 from survquant.data.cohort import Cohort
-from survquant.hazards.solver import divide
 from survquant.hazards.sweep import Sweep
+from survquant.hazards.variance import inverse_jacobian
 from survquant.kernels.risk_sets.bootstrap import Rows, refit_samples, score_sample
 from survquant.regression.validation.at_risk import Cells
 from survquant.regression.validation.observed import Observed
@@ -23,7 +23,7 @@ def quick_optimism(sweep: Sweep, cohort: Cohort, times: Floats) -> Callable[[Flo
     places = cells.ends, -cells.keys, cases, cells.case_cells
     rows = Rows(np.arange(len(order)), *sizes, *places, restart=cells.restart)
     x, start = (problem.sets.unsort(part)[order] for part in (problem.x, sweep.log_risk))
-    inverse = np.ascontiguousarray(divide(sweep.jacobian, np.eye(x.shape[1])))
+    inverse = np.ascontiguousarray(inverse_jacobian(sweep))
     ends = np.array(
         [np.searchsorted(observed.line.times, times, side) for side in ("left", "right")]
     )

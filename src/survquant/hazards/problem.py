@@ -109,6 +109,8 @@ class Problem:
         x: The covariates less `centre`, stored row by row.
         weights: Case weights.
         replicated: Whether a weight counts copies of its row, and so counts tied events.
+        shapes: The functions of time that effects follow, at each risk set.
+        set_weights: The weights of the risk sets, for each weighting of a weighted Cox model.
     """
 
     sets: RiskSets
@@ -148,10 +150,13 @@ class Problem:
             for (shape, weighting), at in places.items()
         ]
 
+    def case_weights(self) -> Floats:
+        return np.ones(len(self.x)) if self.weights is None else self.weights
+
     @cached_property
     def event_weights(self) -> Floats:
         events = self.sets.events
-        weights = np.ones(len(events)) if self.weights is None else self.weights[events]
+        weights = self.case_weights()[events]
         return weights if self.reweighting is None else weights * self.own_factors()[events]
 
     def followed_parts(self) -> Iterator[tuple[Spans, Profile]]:
@@ -206,16 +211,11 @@ class Problem:
         """
         if (part := self.lingering) is None:
             return []
-        weights = np.ones(len(self.x)) if self.weights is None else self.weights
-        return [
-            (
-                group,
-                np.cumprod(
-                    np.append(1.0, 1 - group.censorings.tabulate(weights, part.censored)[1])
-                ),
-            )
-            for group in part.groups
-        ]
+        weights, curves = self.case_weights(), []
+        for group in part.groups:
+            hazard = group.censorings.tabulate(weights, part.censored)[1]
+            curves.append((group, np.cumprod(np.append(1.0, 1 - hazard))))
+        return curves
 
     @cached_property
     def lingering_log_weights(self) -> Floats:
@@ -252,7 +252,7 @@ class Problem:
         return self.event_weights * profile[self.sets.event_sets]
 
     def with_offset(self, offset: Floats) -> "Problem":
-        """The problem with another offset. Nothing that is cached depends on that."""
+        """The problem with another offset. No cached property depends on it, so they are kept."""
         other = copy.copy(self)
         vars(other)["offset"] = offset
         return other

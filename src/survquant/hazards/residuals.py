@@ -14,10 +14,8 @@ from survquant.kernels.risk_sets.sums import sum_over_rows as add_rows
 def observed_and_expected(sweep: Sweep) -> tuple[Floats, Floats]:
     """Each row's observed and expected numbers of events, without its case weight."""
     problem = sweep.problem
-    observed, expected = (
-        problem.sets.is_event() * problem.own_factors(),
-        sweep.expected([None])[:, 0],
-    )
+    observed = problem.sets.is_event() * problem.own_factors()
+    expected = sweep.expected([None])[:, 0]
     return observed, expected if problem.weights is None else expected / problem.weights
 
 
@@ -87,7 +85,7 @@ def _censoring_parts(sweep: Sweep, lingering: Lingering, profile: Floats | None)
         sum_over_sets(sweep.lingering_layers(group.spans, factor), sweep.mean, -hazard, parts)
         layers = sweep.lingering_layers(group.spans, factor)
         sum_over_sets(layers, np.ones((len(hazard), 1)), hazard, expected)
-    weights = np.ones(len(x)) if problem.weights is None else problem.weights
+    weights = problem.case_weights()
     for group, effect in zip(lingering.groups, effects, strict=True):
         censorings = group.censorings.spans
         rows, lingerers = censorings.rows, group.spans.rows
@@ -112,10 +110,8 @@ def _got_by_sets(sweep: Sweep, hazard: Floats, group: CensoringGroup, factor: Fl
     """
     problem = sweep.problem
     total, moment = sum_over_rows(sweep.lingering_layers(group.spans, factor), problem.x)
-    after, sets = (
-        np.searchsorted(group.censorings.times, problem.sets.times, "right"),
-        np.arange(len(total)),
-    )
+    after = np.searchsorted(group.censorings.times, problem.sets.times, "right")
+    sets = np.arange(len(total))
     bins = np.zeros((len(group.censorings.times), problem.x.shape[1]))
     _add_to_bins(bins, after, sets, -hazard, moment)
     _add_to_bins(bins, after, sets, hazard * total, sweep.mean)

@@ -51,7 +51,7 @@ def _find_groups(study: Study, pooled: Problem, has_horizon: bool) -> Grouping |
 
 def _reweight(problem: Problem, powers: Powers, codes: Ints) -> Problem | None:
     sets, event = problem.sets, problem.sets.is_event()
-    weights = np.ones(len(codes)) if problem.weights is None else problem.weights
+    weights = problem.case_weights()
     groups, lost, surviving = [], 0.0, np.zeros(len(sets))
     for code in range(codes.max() + 1):
         rows = np.flatnonzero(codes == code)

@@ -60,6 +60,7 @@ def allow_for_units(estimates: Estimates, relative_noise: Floats) -> tuple[Float
     flat = products.reshape(strata * len(knots), len(usable))
     slopes = divide(estimates.covariance, flat.T).T.reshape(products.shape)
 
+    # Each step lies in one stratum, and in the interval up to one knot.
     spans = np.repeat(np.arange(strata), np.diff(sets.bounds)), np.searchsorted(knots, sets.times)
     rise, noise = np.zeros((2, *squares.shape))
     np.add.at(rise, spans, steps)

@@ -8,7 +8,7 @@ import numpy as np
 
 from survquant.arrays import Bools, Floats, Ints
 from survquant.errors import InputError, check_choice
-from survquant.hazards.firth import penalised_log_likelihood, refit_penalised
+from survquant.hazards.firth import penalised_log_likelihood, refit_firth
 from survquant.hazards.problem import Problem
 from survquant.hazards.solver import Solution, divide, refit
 from survquant.hazards.sweep import Sweep
@@ -39,6 +39,7 @@ class Estimates:
     Attributes:
         variance: The method behind `covariance`.
         deviations: Each unit's jackknife deviation, if that is the method.
+        penalised: Whether the solution has Firth's correction.
     """
 
     solution: Solution
@@ -115,15 +116,14 @@ class Estimates:
 
         events = Headcount.of(at_events, problem.sets.events, self.units)
         by_column = np.eye(1 + problem.x.shape[1])[1:][columns]
+        converged = self.solution.converged
         return Effects(
             self.solution.estimate,
             self.covariance,
             events.through(np.eye(len(events.root))[len(problem.shapes) :]),
             self.leverage and self.leverage.through(by_column),
             self.method or "sandwich",
-            undetermined="not determined"
-            if self.solution.converged
-            else "the fit did not converge",
+            undetermined="not determined" if converged else "the fit did not converge",
         )
 
     def with_tests_at_infinity(self) -> Effects:
@@ -213,7 +213,7 @@ class Estimates:
         return self.solution.coefficients * self.solution.usable.all()
 
     def _refit(self, start: Floats, free: Bools) -> Solution:
-        fit = refit_penalised if self.penalised else refit
+        fit = refit_firth if self.penalised else refit
         return fit(self.problem, start, free, self.solution.scale)
 
     def _test_value(self, kind: str, tested: Bools, value: float, start: Floats) -> ChiSquare:

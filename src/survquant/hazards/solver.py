@@ -19,10 +19,12 @@ from survquant.kernels.blas import single_blas_thread
 # Steps are measured in log hazard ratios per standard deviation within the risk sets.
 _STEP_TOLERANCE = 1e-8
 _LONGEST_STEP = 10.0
+# If the solver fails, a coefficient beyond this size is taken to be infinite.
 _HUGE = 25.0
 # The gain in log likelihood, per event, below which it is flat.
 _FLAT = 1e-12
-# A value this many times further from the median than most takes that many iterations at least.
+# A covariate's value is far if it lies `_FAR` times further from the median than is typical. Such a
+# value slows Newton's method, so it is looked for only in a fit of over `_SLOW` iterations.
 _FAR, _SLOW = 1e6, 10
 
 Point = Any
@@ -89,7 +91,10 @@ def identify(sweep: Sweep) -> Floats:
 
 
 def _information(sweep: Sweep) -> tuple[Floats, Floats]:
-    """It is a difference, so what is tiny beside the size of its parts is rounding error."""
+    """The information, and for each coefficient the size of the sums that it is a difference of.
+
+    Information that is tiny beside those sums is only rounding error.
+    """
     problem = sweep.problem
     symmetric, parts = problem.has_likelihood, np.empty(len(problem.effects))
     for block in problem.blocks:
@@ -100,7 +105,7 @@ def _information(sweep: Sweep) -> tuple[Floats, Floats]:
 
 
 def _refuse_far_values(solution: Solution) -> None:
-    """Beside a far value, the differences between the others are lost to rounding."""
+    """Refuse a covariate with a value so far out that rounding hides how the others differ."""
     problem = solution.sweep.problem
     information, parts = _information(solution.sweep)
     for at in np.flatnonzero(~solution.usable | (information.diagonal() <= 1e-13 * parts)):
@@ -161,7 +166,7 @@ def climb(
         return -float(np.sum((point.score[free] / scale[free]) ** 2))
 
     def line(point: Point, step: Floats) -> Callable[[float], Point | None]:
-        """A step must do no harm beyond rounding error."""
+        """Accept a share of the step if it lowers the merit by no more than rounding error."""
         here, floor = point.coefficients, merit(point)
         floor -= 1e-13 * (abs(floor) + events) * problem.has_likelihood
         longest = max(_LONGEST_STEP, np.abs(here * scale).max())
@@ -184,5 +189,5 @@ def climb(
             # Near a finite root the steps shrink quadratically. Towards infinity they do not.
             return here, (size > 0.3 * previous) & (size > 1e-4), True, iteration, point
         previous, was_flat = size, is_flat
-        del point  # two at once would double the memory
+        del point  # holding two sweeps at once would double the memory
     return here, free & (np.abs(here) * scale > _HUGE), False, iteration, evaluate(here)

@@ -41,8 +41,10 @@ class Efron(NamedTuple):
     Attributes:
         share: The events' share ρ of the set's risk.
         relief: The mean of f / (1 − fρ), where f is the fraction of the events already gone.
+        gap: ρ times the amount by which the set's mean of x exceeds that of its events.
         variance: The mean of e².
         skew: The mean of e³.
+        log_left: The mean of log(1 − fρ), which is what the log of the set's total risk loses.
     """
 
     share: Floats

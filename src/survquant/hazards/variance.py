@@ -7,7 +7,7 @@ import numpy as np
 from survquant.arrays import Floats
 from survquant.errors import InputError
 from survquant.hazards.residuals import score_parts
-from survquant.hazards.solver import Solution, attempt, divide, refit
+from survquant.hazards.solver import Point, Solution, attempt, divide, refit
 from survquant.hazards.sweep import Sweep
 from survquant.inference.few_units import are_few, heaviest
 from survquant.inference.units import NOTHING_LEFT, Units
@@ -15,8 +15,8 @@ from survquant.inference.units import NOTHING_LEFT, Units
 MAX_JACKKNIFE_CELLS = 100_000_000
 
 
-def inverse_jacobian(sweep: Sweep) -> Floats:
-    return divide(sweep.jacobian, np.eye(len(sweep.coefficients)))
+def inverse_jacobian(point: Point) -> Floats:
+    return divide(point.jacobian, np.eye(len(point.jacobian)))
 
 
 def model_variance(sweep: Sweep, method: str) -> Floats:

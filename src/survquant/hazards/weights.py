@@ -71,7 +71,7 @@ def censoring_curve(
     return table.survival_at(times, before=True)
 
 
-def normalise(set_weights: Floats, events: Floats | float = 1.0) -> Floats:
+def normalise(set_weights: Floats, events: Floats) -> Floats:
     """Scale weights so that they and their squares have the same sum over the events.
 
     `events` counts the events that share each weight.

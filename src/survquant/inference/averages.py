@@ -69,7 +69,7 @@ def _columns(
     student: Student,
     level: float,
 ) -> dict[str, Floats]:
-    """The plain estimate and standard error, with the interval and test from `Average.padded`."""
+    """The plain estimate and its error, with the interval of the padded `centre` and `wider`."""
     columns = wald_columns(centre, np.sqrt(np.where(wider > 0, wider, np.nan)), level, student)
     std_error = np.where(np.isnan(student.df), np.nan, np.sqrt(np.maximum(variance, 0)))
     return columns | {"estimate": estimate, "std_error": std_error}

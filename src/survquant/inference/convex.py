@@ -1,4 +1,8 @@
-"""A model as the solver in `kernels.penalised` takes it: one convex problem, or a series."""
+"""A model in the form that the solver in `kernels.penalised` takes.
+
+A Cox model is one convex problem. A quantile process is a series of them, called steps, with one
+for each tau.
+"""
 
 from dataclasses import dataclass
 
@@ -24,8 +28,8 @@ class Convex:
     """A loss, its steps, and the columns that are never penalised.
 
     Attributes:
-        steps: Their tolerances are the standard error of a standardised column's gradient. A
-            solve is asked for a small share of that.
+        steps: The problems to solve. Each one's tolerance is the standard error of a standardised
+            column's gradient, and the `precision` of a solve is a small share of that.
         terms: The formula's columns, whitened, as columns by rows.
         start: A guess at their coefficients, as steps by columns.
     """
@@ -48,7 +52,11 @@ class Convex:
         precision: float,
         progress: Progress,
     ) -> tuple[int, Floats]:
-        """Overwrite `guess` by the solution. Returns how many steps it solved, and slopes."""
+        """Overwrite `guess` by the solution.
+
+        Returns how many steps were solved, and each one's derivative of the loss by each row's
+        linear predictor.
+        """
         steps = self.steps._replace(tolerances=self.steps.tolerances * precision)
         loss = self.loss._replace(hazard=np.empty(len(self.loss.hazard)))
         slopes = np.zeros((len(guess), len(loss.weights)))

@@ -235,7 +235,7 @@ def _student(
 def student_of_mean(units: Units) -> Student:
     """The t for one group's mean or curve, whose influences have had `jackknife_factors`."""
     method: Method = "unbiased" if units.dependent and are_few(units) else "sandwich"
-    if units.codes is None and not units.sampled:  # the same answer, with no pass over the rows
+    if units.codes is None and not units.sampled:  # equal units need no pass over the rows
         count = units.effective_count()
         return _student(1 - 1 / count, 1 / count, 1, method, count)
     leverage = Leverage.of(np.ones((units.rows, 1)), units)

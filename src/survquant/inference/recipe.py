@@ -44,7 +44,9 @@ def over_imputations(
     first, later = answer(0), range(1, len(data))
     if (taus := getattr(first, "taus", None)) is None:
         answers = parallel_map(answer, later)
-    else:  # Its replicates already use every core. The default taus would follow each table's data.
+    else:
+        # A quantile fit's replicates already use every core. Its default taus depend on the data,
+        # so the later tables are given those of the first.
         answers = (answer(at, taus=taus) for at in later)
     return [first, *with_progress(answers, "Fitting imputations", len(later))]
 

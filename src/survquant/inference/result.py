@@ -52,10 +52,8 @@ class Result(ABC):
         Args:
             labels: As for `survquant.with_labels`.
         """
-        words, labelled = (
-            {**(self.sample.labels or {}), **flat_labels(labels)},
-            object.__new__(type(self)),
-        )
+        words = {**(self.sample.labels or {}), **flat_labels(labels)}
+        labelled = object.__new__(type(self))
         vars(labelled).update(vars(self), sample=replace(self.sample, labels=words))
         return labelled
 
@@ -70,7 +68,7 @@ class Result(ABC):
         return {"group": naming.groups()} if is_grouped else {}
 
     def beside_labels(self, table: pd.DataFrame) -> pd.DataFrame:
-        """A table for the screen. Its names stay, since calls take them, and gain their labels."""
+        """The table with labels beside its terms or groups. The names stay, as calls take them."""
         words = (
             {"term": self.naming.coefficient, "group": self.group_words}
             if self.sample.labels

@@ -119,7 +119,10 @@ class Units:
         return float(weights.sum() ** 2 / np.sum(weights**2))
 
     def typical_weight(self, events: Bools) -> float:
-        """The self-weighted mean sampling weight of the events, or of all rows if none."""
+        """The factor by which sampling weights inflate a model-based chi-square statistic.
+
+        It is Σw² / Σw over the events, or over all rows if there are none.
+        """
         if self.weights is None or not self.sampled:
             return 1.0
         weights = self.weights[events] if events.any() else self.weights

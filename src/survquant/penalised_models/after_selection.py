@@ -1,4 +1,4 @@
-"""What can honestly be said of markers that the same patients chose, from random halves."""
+"""Inference on markers that were selected in the same patients, from random halves of them."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -39,8 +39,8 @@ def stability(
     halves = training.halves(
         read_count("resamples", resamples, 2, 10 * MOST_SPLITS), read_seed(seed)
     )
-    # A half's gradients are noisier by the root of two. At the same penalty it would keep far more
-    # noise than the model does, and the noise that the model kept would look stable.
+    # A half's gradients are √2 times as noisy, so its penalty is raised by as much. Otherwise it
+    # would keep far more null markers than the model does, and the model's own would look stable.
     penalties, factors = penalties * np.sqrt(2), penalties / penalties[0]
 
     def choose(half: Bools) -> Ints:
@@ -73,10 +73,8 @@ def confirm(
     halves = training.halves(read_count("splits", splits, 1, MOST_SPLITS), seed)
     chosen = _on_halves(lambda half: _first_to_enter(training, half, most), halves, "Splitting")
     features = np.unique(np.concatenate(chosen))
-    terms, values = (
-        np.array(training.markers(training.path().view, features).terms),
-        training.values(features),
-    )
+    terms = np.array(training.markers(training.path().view, features).terms)
+    values = training.values(features)
     frame, keys = family.cohort.frame(), wanted.filter(["tau", "term"])
     found = np.full((4, len(halves), len(wanted)), np.nan)
     for at in with_progress(range(len(halves)), "Testing", len(halves)):
@@ -140,14 +138,17 @@ def _fit_half(
 
 
 def _aggregate(found: Floats, tested: Ints, level: float) -> dict[str, np.ndarray]:
-    """`found` has the four numbers of `_fit_half` as splits by markers, or NaN."""
+    """Intervals and p-values over all the splits, each of which `tested` so many markers.
+
+    `found` has the four numbers of `_fit_half` as splits by markers, or NaN.
+    """
     usable = np.isfinite(found[0] + found[1]) & ~np.isnan(found[2])
     estimates, errors = (pd.DataFrame(np.where(usable, part, np.nan)) for part in found[:2])
     student = Student(np.where(usable, found[2], np.inf), np.where(usable, found[3], 1))
     centre, unit = estimates.median().to_numpy(), errors.median().to_numpy()
 
     def p_values(value: Floats | float, side: int) -> Floats:
-        """For the effect lying at `value`, against its lying further to one side."""
+        """Test that each effect equals `value`, against the alternative on one `side` of it."""
         with np.errstate(invalid="ignore"):
             tails = student.tail(side * (found[0] - value) / found[1])
         return aggregate(np.where(usable, np.minimum(2 * tested[:, None] * tails, 1), 1))
@@ -158,10 +159,8 @@ def _aggregate(found: Floats, tested: Ints, level: float) -> dict[str, np.ndarra
         for _ in range(_HALVINGS):
             middle = (outside + inside) / 2
             rejected = p_values(middle, side) <= 1 - level
-            outside, inside = (
-                np.where(rejected, middle, outside),
-                np.where(rejected, inside, middle),
-            )
+            outside = np.where(rejected, middle, outside)
+            inside = np.where(rejected, inside, middle)
         return np.where(is_bounded, outside, -side * np.inf)
 
     lower, upper = limit(1), limit(-1)

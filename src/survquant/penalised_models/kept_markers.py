@@ -27,13 +27,14 @@ from survquant.screening.added_terms import unused_name
 @saveable
 @dataclass(frozen=True, eq=False)
 class Markers:
-    """Some features, with what the training rows said of them.
+    """Some features, with their means and standard deviations in the training rows.
 
     Attributes:
-        terms: Their names in tables. One that another kind or the formula has gains its kind.
+        terms: Their names in tables. A name that is already in use has its kind added.
         names: Their names in their matrices.
-        repeats: As two rows: which of the features of that name each is, and how many there are.
-        means: These fill the gaps.
+        repeats: A matrix may use a name twice. Row 0 has each marker's place among the features of
+            its name, and row 1 their number.
+        means: They also stand in for missing values.
         preparations: In a fitted model, the layer and transform of each kind for new patients.
     """
 

@@ -9,7 +9,7 @@ import pandas as pd
 from survquant.arrays import Bools, Floats
 from survquant.penalised_models.store import ONE_KIND
 
-_LEAST_FAR = 10.0
+_LEAST_FAR = 10.0  # in standard deviations of the fitted patients
 _FEWEST_TO_COMPARE = 20
 _MOST_SHIFT, _MOST_RATIO = 1.0, 3.0
 
@@ -33,7 +33,11 @@ class NewValues:
         return np.where(self.gaps, np.nan, (self.values - self.means) / self.deviations)
 
     def cautions_by_row(self, fitted: float) -> np.ndarray:
-        """A note for each row, or "". None of n `fitted` patients can be √n deviations out."""
+        """A note for each row, or "", given the number of patients who were `fitted`.
+
+        No value in a sample of n lies √n standard deviations from its mean. So a new value that far
+        out is beyond all the fitted ones.
+        """
         count = self.gaps.shape[1]
         is_far = (np.abs(self._scores()) > max(_LEAST_FAR, np.sqrt(fitted))).any(axis=1)
         filled = [f"{at:,} of {count:,} markers filled by the mean" for at in range(count + 1)]

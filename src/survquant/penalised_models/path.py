@@ -15,8 +15,8 @@ from survquant.arrays import Floats, Ints, Singles
 from survquant.data.design import MAX_COLUMNS
 from survquant.errors import InputError
 from survquant.inference.convex import Convex
-from survquant.kernels.penalised.columns import add_columns
 from survquant.kernels.penalised.descent import Penalty
+from survquant.kernels.penalised.single_precision import add_columns
 from survquant.penalised_models.store import Standardised
 
 # The optimality conditions are met to these shares of a gradient's standard error, or of the
@@ -139,9 +139,10 @@ class Path:
     def _check(
         self, solved: list[_Solved], features: Ints, factors: Floats
     ) -> tuple[int, Ints, Singles]:
-        """How many solutions are optimal among all features, and whom the next one missed most.
+        """Check some solutions against the features outside the working set.
 
-        The last answer is the entry penalties at the last solution.
+        Returns how many pass before the first failure, the features that should most clearly have
+        entered there, and each feature's entry penalty at the last solution.
         """
         outside = self._entry_penalties(solved, factors)
         entries, outside[:, features] = outside[-1].copy(), 0

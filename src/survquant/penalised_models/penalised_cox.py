@@ -42,7 +42,7 @@ class PenalisedCox(PenalisedFit):
         return bool(np.isinf(self._shown).any())
 
     def _log_hazard(self, rows: Covariates) -> Floats:
-        """Against a patient at the means."""
+        """Each row's log hazard ratio against a patient at the means."""
         return (rows.x - self.means) @ self._planes[0] + rows.offsets() - self.mean_offset
 
     def _as_offset(self, rows: Covariates) -> Covariates:
@@ -50,7 +50,7 @@ class PenalisedCox(PenalisedFit):
 
     @cached_property
     def _baseline(self) -> Baseline:
-        """That of a Cox model with no coefficients, whose offset is this one's predictor."""
+        """The baseline hazard, from a Cox model with only this one's predictor as an offset."""
         cohort, outcome = self.cohort, self.cohort.outcome
         x = np.hstack([cohort.x, self._values])
         rows = self._as_offset(Covariates(x, cohort.offset, cohort.strata))

@@ -31,7 +31,7 @@ from survquant.regression.predictor import Prognosis, Recipe
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_KEEPS_NONE = 1e30
+_KEEPS_NONE = 1e30  # a penalty that no marker survives
 _MOST_DRAWN = 100
 
 
@@ -76,7 +76,8 @@ class PenalisedFit(Regression):
         return super().__getattr__(name)
 
     def __getstate__(self) -> dict[str, Any]:
-        state = vars(self) | {"_notes": self._notes}  # they count features that may be left out
+        # The notes count the features, which a pickle may leave out, so they are written now.
+        state = vars(self) | {"_notes": self._notes}
         if self.options is not None:
             state["options"] = if_picklable({**self.options, "features": None})
         if isinstance(state.get("_store"), Store):

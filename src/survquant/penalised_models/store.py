@@ -19,7 +19,7 @@ from survquant.inference.parallel import parallel_map, with_progress
 from survquant.io.features import FeatureSource, Loader, open_features
 from survquant.io.genotypes.paths import genotype_paths
 from survquant.io.transforms import AS_STORED, Preparation
-from survquant.kernels.penalised.columns import moments
+from survquant.kernels.penalised.single_precision import moments
 
 ByKind = str | Mapping[str, str] | None
 

@@ -30,7 +30,7 @@ class Training:
     """A model's loss and its features.
 
     Attributes:
-        places: Each of the family's rows' patient in the store.
+        places: For each row of `family`, the patient's place in the store.
         units: For each of those rows, the patient or cluster that is held out whole.
     """
 

@@ -15,7 +15,9 @@ from survquant.penalised_models.path import Path, Stage
 from survquant.penalised_models.training import Training
 
 FEWEST_EVENTS = 5
+# The smallest penalty that is tried, as a share of the largest.
 _LEAST_SHARE = 1e-3
+# The folds' losses are compared each time that the penalty has fallen by this factor.
 _FALL_IN_A_ROUND = 0.45
 _MOST_SHARE_WITHOUT_TERMS = 0.75
 
@@ -52,8 +54,9 @@ def tune(training: Training, whole: Path, folds: int, seed: int) -> Tuned:
             tuned = _cross_validate(training.family, whole, paths, alone, 1.0, f"Tuning {kind}")
             factors[at] = tuned.penalties[-1]
         factors /= factors[0]
-    # With no terms, a model with no markers ranks nobody. When events are few the loss often
-    # favours it by a hair, though markers with small effects cost almost nothing and do rank.
+    # With no clinical terms, a model with no markers gives everyone the same risk. When events are
+    # few it often has the least loss by a hair. A few weak markers lose almost nothing beside it,
+    # and do rank the patients, so the largest penalties are then ruled out.
     most = 1.0 if training.family.cohort.design.formula.terms else _MOST_SHARE_WITHOUT_TERMS
     return _cross_validate(training.family, whole, paths, factors, most, "Tuning")
 
@@ -63,7 +66,7 @@ def _cross_validate(
 ) -> Tuned:
     """Follow the folds' paths side by side, until the held-out loss is clearly past its least.
 
-    The penalty that is chosen is at `most` this share of the largest.
+    The chosen penalty may not exceed the share `most` of the largest.
     """
     count = int(np.log(_LEAST_SHARE) / np.log(family.fall)) + 1
     penalties = whole.largest(factors) * family.fall ** np.arange(count)

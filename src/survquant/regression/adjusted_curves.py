@@ -228,7 +228,7 @@ def _describe_span(curve: Curve) -> str:
 def _difference(
     curve: Curve, base: Curve, sides: list[Any], extremes: tuple[float, float], level: float
 ) -> Columns:
-    """Each of the `sides` is an estimate, its errors, and the share failed by then."""
+    """A curve less its base. Each of `sides` has an estimate, its errors and the share failed."""
     ours, theirs = (
         one.average(extremes, *side) for one, side in zip((curve, base), sides, strict=True)
     )
@@ -243,7 +243,11 @@ def _difference(
 def _percentile_difference(
     curve: Curve, base: Curve, paths: dict[Curve, tuple[Floats, Floats]], tau: float, level: float
 ) -> dict[str, Any]:
-    """A difference in percentiles. A curve that errs by e has the true one at tau + e."""
+    """A difference in percentiles, with its interval.
+
+    If a curve is too high by e, the true percentile lies where it reaches tau + e. So draws of each
+    curve's error at its percentile, read back through the curve, are draws of that percentile.
+    """
     sides = (curve, base)
     found = [side.percentile(tau) for side in sides]
     estimate = found[0] - found[1]

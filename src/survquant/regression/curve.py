@@ -13,6 +13,12 @@ _FINEST = 1e-10
 _TIMES_IN_A_SEARCH = 64
 
 
+def thinned(times: Floats, start: float, end: float, most: int) -> Floats:
+    """The two ends, and at most `most` of the sorted `times` between them."""
+    inside = times[(times > start) & (times < end)]
+    return np.unique([start, *inside[:: len(inside) // most + 1], end])
+
+
 class Curve(ABC):
     """The share who have failed by each time, which is NaN where the data do not determine it."""
 

@@ -8,7 +8,7 @@ import pandas as pd
 from survquant.arrays import Floats
 from survquant.data.outcome import Outcome
 from survquant.inference.wald import NORMAL, Student
-from survquant.regression.curve import Curve
+from survquant.regression.curve import Curve, thinned
 from survquant.regression.population import Population
 from survquant.regression.predictor import Predictor
 
@@ -43,8 +43,7 @@ class PointCurve(Curve):
         return float(self.times[0]), float(self.times[-1])
 
     def steps(self, start: float, end: float, most: int | None = None) -> Floats:
-        inside = self.times[(self.times > start) & (self.times < end)]
-        return np.unique([start, *inside[:: len(inside) // (most or _MOST_STEPS) + 1], end])
+        return thinned(self.times, start, end, most or _MOST_STEPS)
 
     def failed_at(self, times: Floats) -> Floats:
         points, places = np.unique(times, return_inverse=True)

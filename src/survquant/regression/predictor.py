@@ -43,7 +43,7 @@ class Prognosis:
         percentiles: Rows by taus, in the data's units. NaN stands for one that is not reached.
         log_hazard: The linear predictor, if the hazards are proportional.
         strata: Codes for the strata, within which alone that predictor compares rows.
-        cautions: Gives notes on how these rows' markers differ from the fitted ones.
+        cautions: Call it for notes on how these rows' markers differ from the fitted ones.
     """
 
     known: Bools

@@ -110,8 +110,8 @@ def matching_terms(design: Design, name: str) -> list[Term]:
 def _coefficients(fit: Any, level: float) -> pd.DataFrame:
     table = getattr(fit, "_ratio_table", fit.table)(level=level)
     if "period" in table:
-        # Here a later period has its own ratio, but the estimate and test of the change from the
-        # first period, which would be taken for the ratio's.
+        # A later period's row has that period's ratio, but the error and p-value of its change from
+        # the first period. A reader would take those for the ratio's own, so they are left out.
         is_first = table["term"].isin(fit.design.names) & (table["period"] != "any time")
         table.loc[~table["term"].isin(fit.design.names), ["std_error", "p_value"]] = np.nan
         table.loc[is_first, "term"] += ":" + table["period"]

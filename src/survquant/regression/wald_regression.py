@@ -22,7 +22,7 @@ from survquant.inference.linearised import Linearised
 from survquant.inference.units import Units
 from survquant.inference.wald import NORMAL, ChiSquare, Student, wald_test
 from survquant.io.saved_models import saveable
-from survquant.regression.curve import Curve
+from survquant.regression.curve import Curve, thinned
 from survquant.regression.fitted_regression import Regression
 from survquant.regression.population import Population
 
@@ -142,12 +142,8 @@ class WaldRegression(Regression):
         """The first entry and the last time, between which curves are drawn."""
         outcome = self.cohort.outcome
         bounds = np.concatenate(outcome.bounds())
-        ends = np.array(
-            [
-                -np.inf if outcome.entry is None else outcome.entry.min(),
-                bounds[bounds < np.inf].max(),
-            ]
-        )
+        first = -np.inf if outcome.entry is None else outcome.entry.min()
+        ends = np.array([first, bounds[bounds < np.inf].max()])
         start, end = outcome.log_base**ends if outcome.log_base else ends
         return max(float(start), 0.0), float(end)
 
@@ -251,10 +247,7 @@ class _MeanCurve(Curve):
     def steps(self, start: float, end: float, most: int | None = None) -> Floats:
         most = most or int(np.clip(_CELLS_IN_A_CURVE // len(self.kinds), 200, 2_000))
         times = self.model._step_times(self.rows)
-        if times is None:
-            return np.linspace(start, end, most)
-        inside = times[(times > start) & (times < end)]
-        return np.unique([start, *inside[:: len(inside) // most + 1], end])
+        return np.linspace(start, end, most) if times is None else thinned(times, start, end, most)
 
     def failed_at(self, times: Floats) -> Floats:
         blocks = np.array_split(times, len(times) // self.times_at_once + 1)

@@ -9,8 +9,8 @@ import numpy as np
 from survquant.arrays import Bools, Floats, Ints
 from survquant.data.formula import quote
 from survquant.errors import InputError
-from survquant.hazards.frailty.grouping import Grouping
-from survquant.hazards.frailty.integrated_likelihood import Profile
+from survquant.hazards.frailty.group_layout import GroupLayout
+from survquant.hazards.frailty.integrated_likelihood import VarianceProfile
 from survquant.hazards.frailty.penalised_likelihood import (
     FrailSolution,
     Point,
@@ -20,9 +20,10 @@ from survquant.hazards.frailty.penalised_likelihood import (
 )
 from survquant.hazards.problem import Problem
 from survquant.hazards.significance import Estimates
-from survquant.hazards.solver import Solution, divide, refit, solve
+from survquant.hazards.solver import Solution, refit, solve
 from survquant.hazards.study import Study
 from survquant.hazards.sweep import Sweep
+from survquant.hazards.variance import inverse_jacobian
 from survquant.inference.few_units import Method
 from survquant.inference.satterthwaite import Satterthwaite
 from survquant.inference.wald import ChiSquare
@@ -35,10 +36,13 @@ _ABSORBED = 0.02
 
 @dataclass(frozen=True, eq=False)
 class FrailtyEstimates(Estimates):
-    """Estimates with a frailty. Refits for tests hold its variance, but not its effects."""
+    """Estimates with a frailty.
+
+    The refits behind a test keep the frailty's variance, but estimate the groups' effects again.
+    """
 
     solution: FrailSolution
-    profile: Profile = field(kw_only=True)
+    profile: VarianceProfile = field(kw_only=True)
 
     @property
     def point(self) -> Point:
@@ -85,7 +89,7 @@ class FrailtyEstimates(Estimates):
     @cached_property
     @single_blas_thread()
     def leverage(self) -> Satterthwaite:
-        """The allowance for estimating the variance, in the baseline and each coefficient."""
+        """The degrees of freedom of the baseline and each coefficient, since θ is estimated."""
         point, lone = self.point, self.point.information.lone_precisions()
         covariance, slope = np.zeros((2, *np.add(self.covariance.shape, 1)))
         covariance[0, 0], slope[0, 0] = 1 / lone.sum(), lone @ lone / lone.sum() ** 2
@@ -97,12 +101,8 @@ class FrailtyEstimates(Estimates):
         return Satterthwaite(covariance, slope, information, float(shortfall))
 
 
-def _inverse_information(point: Point) -> Floats:
-    return divide(point.jacobian, np.eye(len(point.jacobian)))
-
-
 def _precisions_left(point: Point) -> Floats:
-    taken = np.sum(point.response @ _inverse_information(point) * point.response, axis=1)
+    taken = np.sum(point.response @ inverse_jacobian(point) * point.response, axis=1)
     before = point.information.precisions()
     return (before - taken).clip(0, before)
 
@@ -119,13 +119,13 @@ def fit_frailty(study: Study, *, firth: bool) -> FrailtyEstimates:
             else f"A frailty does not take time_effects. Pass cluster={name!r} in place of {term}, "
             "or split the rows where the effect changes and use an interaction with the period."
         )
-    grouping = Grouping.of(problem, groups.codes[problem.sets.order])
+    grouping = GroupLayout.of(problem, groups.codes[problem.sets.order])
     plain = without_frailty(solve(problem), grouping)
     _check_estimable(plain.point, name, term)
-    profile = Profile.of(plain)
+    profile = VarianceProfile.of(plain)
     solution = profile.best(plain) if plain.converged else plain
     usable = solution.usable
-    covariance = np.where(usable & usable[:, None], _inverse_information(solution.point), np.nan)
+    covariance = np.where(usable & usable[:, None], inverse_jacobian(solution.point), np.nan)
     # The frailty is the model's account of the dependence, so no robust variance is wanted.
     units = replace(study.units, codes=None, clustered=False, dependent=False)
     return FrailtyEstimates(

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from survquant.arrays import Floats
-from survquant.hazards.frailty.grouping import Grouping
+from survquant.hazards.frailty.group_layout import GroupLayout
 from survquant.hazards.sweep import Layer, Sweep, sum_over_rows
 
 
@@ -29,14 +29,14 @@ class GroupInformation:
         missed: The diagonal of Σ d p p' − NN'.
     """
 
-    grouping: Grouping
+    grouping: GroupLayout
     variance: float
     expected: Floats
     shared: Floats
     missed: Floats
 
     @classmethod
-    def of(cls, sweep: Sweep, grouping: Grouping, variance: float) -> "GroupInformation":
+    def of(cls, sweep: Sweep, grouping: GroupLayout, variance: float) -> "GroupInformation":
         sums, count = _by_piece(sweep, grouping), len(grouping)
         events = grouping.period_events[grouping.blocs]
         cells = grouping.piece_groups * events.shape[1] + grouping.piece_periods
@@ -100,7 +100,7 @@ class GroupInformation:
         return (self.lone_precisions() - common).clip(0)
 
 
-def _by_piece(sweep: Sweep, grouping: Grouping) -> Floats:
+def _by_piece(sweep: Sweep, grouping: GroupLayout) -> Floats:
     """Σ d p and Σ d p² over each piece's risk sets, where p is its group's share."""
     risk, problem = next(sweep.layers()).risk, sweep.problem
     layers = (Layer(band, risk, None) for band in grouping.row_pieces.bands(sweep.log_risk))

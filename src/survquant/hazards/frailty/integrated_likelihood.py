@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from survquant.arrays import Floats
-from survquant.hazards.frailty.grouping import Grouping
+from survquant.hazards.frailty.group_layout import GroupLayout
 from survquant.hazards.frailty.penalised_likelihood import FrailSolution, best_effects, maximise
 from survquant.hazards.problem import Problem
 from survquant.inference.damped_newton import newton
@@ -15,8 +15,9 @@ from survquant.inference.wald import critical_value
 
 # At this variance, two groups' hazards typically differ a hundred-fold.
 MOST_VARIANCE = 25.0
+# The largest variance at which the search may start.
 _MOST_AT_START = 3.0
-# Distances along t.
+# The spacing of the search's grid and its longest step, on the scale t of `VarianceProfile`.
 _STRIDE, _LONGEST_STEP = 0.05, 0.5
 
 
@@ -40,7 +41,7 @@ class Visit(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Profile:
+class VarianceProfile:
     """The integrated likelihood as a function of the variance θ.
 
     It is searched along t, where θ = c sinh² t and 1/c is the information in a typical group. The
@@ -48,14 +49,14 @@ class Profile:
     """
 
     problem: Problem
-    grouping: Grouping
+    grouping: GroupLayout
     observed: Floats
     scale: Floats
     unit: float
     visits: dict[float, Visit] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, plain: FrailSolution) -> "Profile":
+    def of(cls, plain: FrailSolution) -> "VarianceProfile":
         """Start from the solution with no frailty."""
         point = plain.point
         unit = len(point.grouping) / point.information.precisions().sum()
@@ -110,7 +111,8 @@ class Profile:
     def best(self, plain: FrailSolution) -> FrailSolution:
         """The solution at the best variance, which may be zero or `MOST_VARIANCE`.
 
-        It climbs on a ladder of places, so that each parabola can share rungs with the last.
+        Newton's method takes its derivatives from a parabola through three points. The points are
+        rungs of an even grid in t, so that one step can reuse the fits of the last.
         """
         if not (start := self._start(plain)):
             return plain

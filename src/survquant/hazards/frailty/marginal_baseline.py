@@ -33,10 +33,12 @@ class MarginalBaseline(Baseline):
     @classmethod
     def with_frailty(cls, estimates: FrailtyEstimates) -> "MarginalBaseline":
         point, parts = estimates.point, vars(Baseline.of(estimates))
-        # As a coefficient rises, the groups' effects give way, and the baseline feels both.
+        # A change in a coefficient moves the baseline directly, and also through the groups'
+        # effects, which shift to offset it.
         giving = point.variance * point.response.take(point.grouping.codes, axis=0)
         means = parts["means"] - point.sweep.with_means_of(giving).hazard_means()
-        # An error in a stratum's level has a variance that grows as the cumulative hazard squared.
+        # Sampling the groups scales a stratum's whole baseline, which adds a variance proportional
+        # to the cumulative hazard squared. Each step takes the growth in that square.
         bounds, steps = parts["bounds"], _marginal_steps(estimates)
         strata = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
         so_far = np.cumsum(steps)
@@ -55,8 +57,8 @@ class MarginalBaseline(Baseline):
         weights = special.softmax(-(_NORMAL_NODES**2) / 2)
         ratios = np.exp(np.sqrt(self.variance) * _NORMAL_NODES)
         low, high = np.exp(_LOG_HAZARDS[_LOG_HAZARDS < 0]), np.exp(_LOG_HAZARDS[_LOG_HAZARDS >= 0])
-        # To keep the digits, a low hazard goes through the chance of an event, and a high one
-        # through survival relative to that of the hardiest group.
+        # For precision, a low hazard is averaged as the chance of an event, and a high one
+        # as survival relative to that of the group with the lowest frailty.
         early = -np.log1p(np.expm1(np.outer(low, -ratios)) @ weights)
         relative = np.exp(np.outer(high, ratios[0] - ratios).clip(-_NEGLIGIBLE))
         logs = np.log(np.append(early, high * ratios[0] - np.log(relative @ weights)))
@@ -97,7 +99,7 @@ def _marginal_steps(estimates: FrailtyEstimates) -> Floats:
         b = modes + spread * nodes[:, None]
         logs = events * b - point.exposure * np.exp(b) - b**2 / (2 * variance)
         chances = special.softmax(logs + (nodes**2 / 2 + np.log(weights))[:, None], axis=0)
-        # At the solution the mean of b is zero. Imposing that spares EM its slowest direction.
+        # At the solution the mean of b is zero. EM would approach that slowly, so it is imposed.
         effects = np.log(np.sum(chances * np.exp(b), axis=0)) - np.sum(chances * b, axis=0).mean()
         sweep = Sweep(with_effects(problem, point.grouping, effects), point.sweep.coefficients)
         point = Point(sweep, point.grouping, effects, variance)

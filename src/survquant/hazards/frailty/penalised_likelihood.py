@@ -9,7 +9,7 @@ from scipy import special
 
 from survquant.arrays import Bools, Floats, Numbers
 from survquant.hazards.frailty.group_information import GroupInformation
-from survquant.hazards.frailty.grouping import Grouping
+from survquant.hazards.frailty.group_layout import GroupLayout
 from survquant.hazards.problem import Problem, Profile
 from survquant.hazards.solver import Solution, attempt, climb, divide
 from survquant.hazards.sweep import Sweep
@@ -17,7 +17,7 @@ from survquant.hazards.sweep import Sweep
 # Conjugate gradients stop when the squared residual has fallen by this factor.
 _SOLVED = 1e-9
 _MOST_GRADIENTS = 200
-# Newton's steps shrink fast if each is under this share of the last.
+# An earlier point's information is reused while each Newton step is under this share of the last.
 _FAST = 0.05
 
 
@@ -32,7 +32,7 @@ class Point:
     """
 
     sweep: Sweep
-    grouping: Grouping
+    grouping: GroupLayout
     effects: Floats
     variance: float
 
@@ -131,7 +131,7 @@ class Point:
 
     @property
     def response(self) -> Floats:
-        """How the best b moves as each coefficient rises, over −θ. It is finite when θ is zero."""
+        """The derivative of the best b in β, divided by −θ so that it is defined at θ = 0 too."""
         return self._divided[0][:, :-1]
 
     @cached_property
@@ -162,7 +162,12 @@ class FrailSolution(Solution):
 
 
 def maximise(
-    problem: Problem, grouping: Grouping, variance: float, start: Floats, free: Bools, scale: Floats
+    problem: Problem,
+    grouping: GroupLayout,
+    variance: float,
+    start: Floats,
+    free: Bools,
+    scale: Floats,
 ) -> FrailSolution:
     """Newton's method from `start`, which holds β and then b, for a variance above zero."""
     count, scales = len(free), np.append(scale, np.ones(len(grouping)))
@@ -193,18 +198,18 @@ def maximise(
 
 
 def best_effects(events: Floats, exposure: Floats, variance: Numbers) -> Floats:
-    """With all else held, a group's effect solves b / θ = events − exposure · exp(b)."""
+    """Each group's effect with all else held: the root of b / θ = events − exposure · exp(b)."""
     pull = variance * events
     return pull - special.wrightomega(np.log(variance) + np.log(exposure) + pull)
 
 
-def with_effects(problem: Problem, grouping: Grouping, effects: Floats) -> Problem:
+def with_effects(problem: Problem, grouping: GroupLayout, effects: Floats) -> Problem:
     """The problem with the groups' effects added to its offset."""
     offset = effects[grouping.codes]
     return problem.with_offset(offset if problem.offset is None else offset + problem.offset)
 
 
-def without_frailty(solution: Solution, grouping: Grouping) -> FrailSolution:
+def without_frailty(solution: Solution, grouping: GroupLayout) -> FrailSolution:
     """An ordinary Cox fit, as the solution for a variance of zero."""
     point = Point(solution.sweep, grouping, np.zeros(len(grouping)), 0.0)
     return FrailSolution(**vars(solution), point=point)

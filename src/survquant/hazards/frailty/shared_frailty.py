@@ -30,7 +30,7 @@ _UNSOLVED = "the fit did not converge"
 
 
 def median_hazard_ratio(variance: Numbers) -> Numbers:
-    """Two groups' log hazards differ by a normal variable with twice the variance."""
+    """The median ratio of the higher hazard to the lower, for two groups drawn at random."""
     return np.exp(np.sqrt(2 * variance) * special.ndtri(0.75))
 
 
@@ -106,7 +106,7 @@ class SharedFrailty(Fitted):
         point, groups = self.estimates.point, self.cohort.groups
         assert groups is not None
         left = (1 - point.variance * self.estimates.precisions).clip(0)
-        # The variance is itself biased and uncertain. Kass and Steffey's term allows for that.
+        # The estimate of θ is itself biased and uncertain. Kass and Steffey's term allows for that.
         groups_variance = self.estimates.leverage
         doubt = groups_variance.shortfall + point.surplus**2 / groups_variance.information
         variance = point.variance * left + doubt * left**2
@@ -158,8 +158,7 @@ class SharedFrailty(Fitted):
             self._variance_note(),
             "Hazard ratios compare subjects of one group. Predictions are for a new group.",
         ]
-        if not self.estimates.leverage.student(
-            np.eye(len(self.names) + 1)[1:], "unbiased"
-        ).is_normal:
+        coefficients = np.eye(len(self.names) + 1)[1:]
+        if not self.estimates.leverage.student(coefficients, "unbiased").is_normal:
             notes.append("The groups are few, so terms that differ between them use Student's t.")
         return [*notes, *super()._describe()]

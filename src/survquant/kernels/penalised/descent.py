@@ -12,8 +12,8 @@ import numpy as np
 
 from survquant.arrays import Bools, Floats, Ints, Singles
 from survquant.kernels.jit import inline_kernel, vector_kernel
-from survquant.kernels.penalised.columns import add_columns, correlate
 from survquant.kernels.penalised.losses import Loss, evaluate, smooth_step
+from survquant.kernels.penalised.single_precision import add_columns, correlate
 
 _MEMORY = 8
 _MOST_ITERATIONS = 5_000
@@ -51,7 +51,9 @@ class Progress(NamedTuple):
     """Where a process stands after its last step on the grid.
 
     Attributes:
-        stride: One number: the inverse of the curvature that was last met.
+        hazard: Each row's cumulative hazard so far.
+        at_risk: Each row's smoothed indicator of lying above its fitted percentile.
+        stride: One number: the length of a step per unit of gradient, from the last curvature seen.
     """
 
     hazard: Floats
@@ -222,7 +224,10 @@ def _quasi_newton(
     steepest: Floats,
     direction: Floats,
 ) -> float:
-    """Nocedal's two loops over the last moves and the turns of the gradient that they caused."""
+    """Fill `direction` by the two-loop recursion of L-BFGS, and return the new stride.
+
+    `moves` are the last changes in the coefficients, and `turns` those in the gradient.
+    """
     size, kept = len(free), min(made, _MEMORY)
     shares, inverses, is_scaled = np.zeros(_MEMORY), np.zeros(_MEMORY), False
     for at in range(size):

@@ -23,7 +23,7 @@ class Rows(NamedTuple):
     Attributes:
         lines: 0, 1, 2 and so on.
         counts: How many subjects each row stands for.
-        keys: Minus twice the cell, and one less unless the row ends in an event.
+        keys: The key by which the rows are sorted: −2 × cell for an event, and 1 less otherwise.
         cases: The rows that end in an event.
         restart: True for the first cell alone.
     """
@@ -50,7 +50,7 @@ def _sweep(
     for case, row in enumerate(rows.cases):
         case_weights[case] = weights[row]
         tied[rows.case_cells[case]] += counts[row]
-    # No row lingers, so any finite factors will do.
+    # There are no competing events, so `factors` multiplies only zeros and `tied` can stand in.
     information = sweep_one_covariate(
         x, risk, rows.lines, rows.cells, weights, len(x), tied, rows.restart,
         rows.cases, rows.case_cells, case_weights, tied, hazards, martingale, scores,
@@ -122,7 +122,7 @@ def _concordance(rows: Rows, weights: Floats, ranks: Ints) -> float:
 
 @kernel
 def _slope(rows: Rows, weights: Floats, counts: Floats, log_risk: Floats) -> float:
-    """By plain Newton steps from 1, or NaN if they do not settle."""
+    """The calibration slope, by Newton steps from 1, or NaN if they do not settle."""
     slope, hazards = 1.0, np.empty(len(rows.restart))
     for _ in range(_MOST_STEPS):
         _, score, information = _sweep(rows, log_risk, slope, weights, counts, hazards)
@@ -145,7 +145,8 @@ def _risk_scores(
     for row in range(count):
         total += weights[row]
     for time in range(times):
-        # Going forwards, whoever is censored hands their share on to those who are followed longer.
+        # Inverse-censoring weights, by redistribution to the right: going forwards in time, whoever
+        # is censored hands their share on to those who are followed longer.
         share, left, observed, brier, expected = 1 / total, total, 0.0, 0.0, 0.0
         cases, controls = np.zeros(count + 1), np.zeros(count + 1)
         for row in range(count - 1, -1, -1):
@@ -153,10 +154,8 @@ def _risk_scores(
             expected += weight * risk
             if rows.keys[row] % 2 == 0 and cell < ends[1, time]:
                 cases[ranks[row]] += share * weight
-                observed, brier = (
-                    observed + share * weight,
-                    brier + share * weight * (1 - risk) ** 2,
-                )
+                observed += share * weight
+                brier += share * weight * (1 - risk) ** 2
             elif cell >= ends[0, time]:
                 controls[ranks[row]] += share * weight
                 brier += share * weight * risk**2
@@ -165,10 +164,8 @@ def _risk_scores(
             left -= weight
         ordered = below = 0.0
         for rank in range(count + 1):
-            ordered, below = (
-                ordered + cases[rank] * (below + controls[rank] / 2),
-                below + controls[rank],
-            )
+            ordered += cases[rank] * (below + controls[rank] / 2)
+            below += controls[rank]
         known = 1.0 if observed + below > 1 - 1e-6 else np.nan
         out[1 + time] = known * ordered / (observed * below)
         out[1 + times + time] = known * brier

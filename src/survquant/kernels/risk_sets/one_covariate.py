@@ -8,7 +8,7 @@ import numpy as np
 from survquant.arrays import Bools, Floats, Ints
 from survquant.kernels.jit import kernel
 
-# Efron's terms are added in batches of one for every this many that remain.
+# Efron's correction for very many ties is summed in batches, just as in `sums.efron_sums`.
 _SINGLE_TERMS = 10_000
 
 
@@ -35,6 +35,7 @@ def sweep_one_covariate(
     Member m puts the weight `sizes[m]` of `lines[m]` at risk in every cell of its group up to
     `ends[m]`. After the first `plain` members, that weight is multiplied by each cell's `factors`.
     `restart` marks the first cell of each group. `tied` counts a cell's events, for Efron's method.
+    A line is one row's prediction, and a cell is one distinct time in one group of risk sets.
     """
     count = len(restart)
     # For each cell: the sums of risk times 1, x and x² of plain members, of the others, and of the
@@ -54,8 +55,9 @@ def sweep_one_covariate(
         sums[cell, 8] += size * x[line] ** 2
         sums[cell, 9] += case_weights[case]
 
-    # A cell's sums then give way to its hazard, and that times the mean of x: for those who stay,
-    # for those whom `factors` scale, and the part that a tied event is spared. Last is the mean.
+    # Each cell's sums are then overwritten by pairs: a step in the hazard, and that step times the
+    # mean of x. Columns 0 and 1 are for plain members, and 2 and 3 for those whom `factors` scale.
+    # Columns 4 and 5 are the part that Efron's method spares a tied event. Column 6 is the mean.
     information = total = first = second = scaled = scaled_first = scaled_second = 0.0
     for place in range(count - 1, -1, -1):
         own, factor = sums[place], factors[place]

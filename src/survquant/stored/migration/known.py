@@ -76,8 +76,8 @@ _OURS = {
     "hazards.fine_gray": "FineGrayResult",
     "hazards.frailty.frailty_estimates": "FrailtyEstimates",
     "hazards.frailty.group_information": "GroupInformation",
-    "hazards.frailty.grouping": "Grouping",
-    "hazards.frailty.integrated_likelihood": "Profile Visit",
+    "hazards.frailty.group_layout": "GroupLayout",
+    "hazards.frailty.integrated_likelihood": "VarianceProfile Visit",
     "hazards.frailty.marginal_baseline": "MarginalBaseline",
     "hazards.frailty.penalised_likelihood": "FrailSolution Point",
     "hazards.problem": "Block CensoringGroup CensoringSets Effect FollowedGroup Lingering Problem "

@@ -8,14 +8,15 @@ from survquant.arrays import Floats, Ints
 from survquant.hazards.problem import Problem
 from survquant.hazards.risk_sets import RiskSets, Spans
 
-# The work for each group grows with the square of the periods. Many groups need few, because what
-# the periods measure is then small beside what the groups tell one by one.
+# The work for each group grows with the square of the number of periods, so many groups get fewer.
+# That costs little accuracy: the periods describe how groups compete for the same events, which
+# hardly matters when each is a small share of the risk sets.
 _PERIODS_IN_A_STRATUM = 32
 _PERIOD_PRODUCTS = 1 << 19
 
 
 @dataclass(frozen=True, eq=False)
-class Grouping:
+class GroupLayout:
     """The groups of a problem's rows.
 
     Groups that meet in a stratum, directly or through others, form a bloc. Without strata there is
@@ -48,7 +49,7 @@ class Grouping:
         return len(self.blocs)
 
     @classmethod
-    def of(cls, problem: Problem, codes: Ints) -> "Grouping":
+    def of(cls, problem: Problem, codes: Ints) -> "GroupLayout":
         sets, count = problem.sets, int(codes.max()) + 1
         spans, width = sets.spans, len(sets) + 1
         blocs, set_blocs = _find_blocs(sets, codes, count)
@@ -59,7 +60,8 @@ class Grouping:
         openings = np.zeros(size, dtype=np.int64)
         openings[cells[::-1]] = np.arange(len(sets))[::-1]
 
-        # Laid end to end, each group's risk sets are cut where a row or a period begins or ends.
+        # Each group gets its own copy of the risk sets, and the copies are numbered in one series.
+        # That series is cut into pieces wherever a row or a period begins or ends.
         rows = spans.rows
         joins, leaves = (codes[rows] * width + at[rows] for at in (spans.first, spans.last + 1))
         turns = np.arange(count)[:, None] * width + openings.reshape(-1, periods)[blocs]
@@ -69,17 +71,15 @@ class Grouping:
         first, last = np.zeros((2, len(codes)), dtype=np.int64)
         first[rows], last[rows] = places[: len(rows)], places[len(rows) : 2 * len(rows)] - 1
         row_pieces = Spans.of(rows, first, last, len(cuts))
-        weights = np.ones(len(codes)) if problem.weights is None else problem.weights
-        at_risk = row_pieces.sum_over_rows(weights, np.empty((len(codes), 0)))[0]
+        at_risk = row_pieces.sum_over_rows(problem.case_weights(), np.empty((len(codes), 0)))[0]
         groups, starts = np.divmod(cuts, width)
         ends = np.roll(starts, -1) - 1
+        events = np.bincount(cells, problem.deaths, size).astype(float)
         return cls(
             codes=codes,
             members=Spans(np.arange(len(codes)), codes, codes, np.ones(count, dtype=bool), False),
             blocs=blocs,
-            period_events=np.bincount(cells, problem.deaths, size)
-            .astype(float)
-            .reshape(-1, periods),
+            period_events=events.reshape(-1, periods),
             row_pieces=row_pieces,
             piece_sets=Spans(np.flatnonzero(at_risk), starts, ends, spans.restart, subtracts=True),
             piece_groups=groups,
