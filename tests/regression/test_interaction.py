@@ -82,3 +82,13 @@ def test_a_term_as_written_is_traced_to_its_column():
     fit = sq.quantile_regression("Surv(time, event) ~ sex * I(age>60)", lung, replicates=0)
     with pytest.raises(sq.InputError, match="Name its column, 'age'"):
         fit.interaction("sex", "I(age>60)")
+
+
+@pytest.mark.parametrize("special", ["strata(age > 65)", "offset(age / 10)"])
+def test_an_exposure_whose_effect_is_partly_outside_the_coefficients_is_refused(lung, special):
+    model = sq.cox(f"Surv(time, event) ~ age * sex + {special}", lung)
+    with pytest.raises(sq.InputError, match=f"'age' is in {special[:6]}"):
+        model.interaction("age", "sex", levels={"age": (60, 70)})
+    with pytest.raises(sq.InputError, match=f"'age' is in {special[:6]}"):
+        model.dose_response("age")
+    assert model.adjusted_curves({"age": [60, 70]}).differences(200)["estimate"].notna().all()

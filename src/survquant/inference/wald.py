@@ -34,9 +34,10 @@ class Student:
 
     def reach(self, level: ArrayLike) -> Floats:
         """The critical value: the half-width of a two-sided interval, in standard errors."""
-        if not (np.greater(level, 0) & np.less(level, 1)).all():
+        levels = np.asarray(level)
+        if levels.dtype.kind != "f" or not ((levels > 0) & (levels < 1)).all():
             raise InputError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
-        tail = np.subtract(1, level) / 2
+        tail = (1 - levels) / 2
         if np.isinf(self.df).all():
             return -self.stretch * special.ndtri(tail)
         return -self.stretch * special.stdtrit(self.df, tail)

@@ -1,7 +1,7 @@
 """What a regression must supply. `Regression` answers every question from this alone."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ import pandas as pd
 from survquant.arrays import Floats
 from survquant.data.cohort import Cohort
 from survquant.data.design import Covariates, Design
+from survquant.errors import InputError
 from survquant.inference.linearised import Linearised
 from survquant.inference.replicates import Resampled
 from survquant.inference.wald import ChiSquare, chi_square_columns
@@ -120,6 +121,19 @@ class Model(Predictor):
 
     def _check_steady(self, columns: Sequence[int]) -> None:
         """Refuse columns of the design whose effect varies, so that no one coefficient gives it."""
+
+    def _check_comparable(self, names: Collection[str]) -> None:
+        """Refuse to compare values of a column if the coefficients hold only part of its effect."""
+        formula, has_baselines = self.design.formula, self.effect_scale.ratio == HAZARD_RATIO.ratio
+        specials = {"offset": formula.offsets, "strata": formula.strata if has_baselines else ()}
+        for special, parts in specials.items():
+            for name in names:
+                if any(name in part.columns for part in parts):
+                    raise InputError(
+                        f"{name!r} is in {special}(), so the coefficients do not hold its whole "
+                        "effect. Use it only in ordinary terms, or compare its values with "
+                        "adjusted_curves(). term_tests() still tests the terms that it is in."
+                    )
 
     def widen(self, rows: Floats) -> Floats:
         """Rows of the design, padded with zeros for any further coefficients such as a scale."""

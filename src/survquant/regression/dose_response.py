@@ -126,6 +126,7 @@ def dose_response(
 ) -> DoseResponse:
     fixed = scenarios.held_fixed(at, [variable])
     scenarios.check_covariates(fit.design, [variable])
+    fit._check_comparable([variable])
     observed = _observed_doses(population, variable)
     spread = _quantiles(population, observed, np.linspace(0, 1, 101))
     levels = np.unique(observed[~np.isnan(observed)])
@@ -139,7 +140,7 @@ def dose_response(
     if len(shown) > MAX_DOSES:
         raise InputError(f"Ask for at most {MAX_DOSES:,} doses.")
     if not scenarios.terms_using(fit.design, [variable]):
-        raise InputError(f"{variable!r} has no coefficient, since it is a stratum or an offset.")
+        raise InputError(f"{variable!r} has no coefficient. Add it to the formula as a term.")
     probes = levels[np.unique(np.linspace(0, len(levels) - 1, _DOSES).round().astype(int))]
     settings = scenarios.read_settings(fit.design, {variable: [base, *shown, *probes], **fixed})
     rows = population.mean_rows(settings)

@@ -140,6 +140,7 @@ def interaction(
     scenarios.check_covariates(fit.design, names)
     if names[0] == names[1]:
         raise InputError("Name two different exposures.")
+    fit._check_comparable(names)
     if not any(scenarios.columns_read(term).issuperset(names) for term in fit.design.terms):
         raise InputError(
             f"The model has no product of {names[0]!r} and {names[1]!r}, so it assumes the "
