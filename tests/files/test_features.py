@@ -337,6 +337,39 @@ def test_gct(tmp_path, top, about_samples):
     assert_matrix(tmp_path / "x.gct")
 
 
+def test_a_gct_that_ends_between_lines_is_refused(tmp_path):
+    body = TALL[:30].assign(about="x")[["about", *TALL]].to_csv(sep="\t")
+    (path := tmp_path / "m.gct").write_text(f"#1.2\n40\t5\n{body}")
+    with pytest.raises(sq.InputError, match="should have 40 features, and has 30"):
+        read_all(open_features(path, COHORT))
+
+
+def test_a_column_that_many_features_share_does_not_name_them(tmp_path):
+    described = TALL.assign(chr=1, start=range(40), gene="TP53").reset_index()
+    described = described[["chr", "start", "gene", "probe", *TALL]]
+    described.to_csv(tmp_path / "m.tsv", sep="\t", index=False)
+    described.to_parquet(tmp_path / "m.parquet")
+    indexed = described.set_index(["gene", "probe"])
+    for features in (described, indexed, tmp_path / "m.tsv", tmp_path / "m.parquet"):
+        names, values = read_all(open_features(features, COHORT))
+        assert names == NAMES
+        np.testing.assert_array_equal(values, VALUES[:, [4, 0, 2, 1]])
+
+
+def test_plink_raw(tmp_path):
+    people = {"FID": "f", "IID": SAMPLES, "PAT": "dad", "MAT": 0, "SEX": 1, "PHENOTYPE": -9}
+    table = pd.DataFrame(people, SAMPLES).join(TALL.T)
+    table.to_csv(tmp_path / "m.raw", sep=" ", index=False, na_rep="NA")
+    assert_matrix(tmp_path / "m.raw")
+    assert "allele that ends its name" in open_features(tmp_path / "m.raw", COHORT).notes()[0]
+
+
+@pytest.mark.parametrize("number", [7157, "ENSG00000141510"])
+def test_symbols_come_before_accession_numbers(number):
+    platform = pd.DataFrame({"ID": ["a"], "gene": [number], "GeneName": ["TP53"]})
+    assert read_annotation(platform)["gene"].tolist() == ["TP53"]
+
+
 def test_agilent_platform_gives_symbols_and_not_entrez_numbers():
     platform = pd.DataFrame({"ID": ["A_23_P1"], "GENE": [7157], "GENE_SYMBOL": ["TP53"]})
     assert list(read_annotation(platform)["gene"]) == ["TP53"]

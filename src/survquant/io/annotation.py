@@ -17,7 +17,8 @@ from survquant.io.tables import file_kind, read_as_saved, read_utf8
 # The names that Illumina, Xena, GEO, GDC and Ensembl use, in lower case and without punctuation.
 _NAMES = {
     "feature": "feature ilmnid probe probeid probesetid id idref compositeelementref name",
-    "gene": "genesymbol symbol hugosymbol gene genes ucscrefgenename genename genesuniq",
+    "gene": "genesymbol symbol hugosymbol hgncsymbol externalgenename ilmngene gene genes "
+    "ucscrefgenename genename genesuniq",
     "chromosome": "chromosome chr chrom cpgchrm chromosomename seqnames",
     "position": "position pos mapinfo chromstart cpgbeg start startposition",
 }
@@ -37,11 +38,12 @@ def read_annotation(source: Any) -> pd.DataFrame:
     """
     frame = _read(source) if isinstance(source, str | os.PathLike) else as_frame(source)
     spelled = {re.sub(r"[\W_]", "", str(name).lower()): name for name in frame.columns}
-    found = {
-        role: frame[spelled[known[0]]]
+    columns = {
+        role: [frame[spelled[name]] for name in names.split() if name in spelled]
         for role, names in _NAMES.items()
-        if (known := [name for name in names.split() if name in spelled])
     }
+    columns["gene"].sort(key=_holds_accessions)
+    found: dict[str, Any] = {role: each[0] for role, each in columns.items() if each}
     if "gene" not in found and not {"chromosome", "position"} <= found.keys():
         raise InputError(
             "The annotation needs a column named gene, or columns named chromosome and position. "
@@ -58,6 +60,13 @@ def read_annotation(source: Any) -> pd.DataFrame:
     table = table.mask(table == "").dropna(subset="feature")
     table["position"] = pd.to_numeric(table["position"], errors="coerce").astype(float)
     return table.drop_duplicates("feature", ignore_index=True)
+
+
+def _holds_accessions(genes: pd.Series) -> bool:
+    """Whether a column has Entrez or Ensembl numbers, which serve only if there are no symbols."""
+    return bool(
+        genes.dropna().head(100).astype(str).str.match(r"[\d.]+$|ENS[A-Z]*G\d").mean() > 0.5
+    )
 
 
 def _read(path: PathLike) -> pd.DataFrame:

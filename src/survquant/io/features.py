@@ -62,6 +62,11 @@ class FeatureSource:
             return [path for file in genotypes.files for path in file.paths]
         return list(self._matrix.files)
 
+    def notes(self) -> list[str]:
+        """What the features' numbers are, and which features were left out."""
+        few = f"Features with fewer than {self.least_carriers:,} carriers are left out."
+        return [*self.preparation.notes(), *self._matrix.notes, *[few] * bool(self.least_carriers)]
+
     def preparation_for(self, names: Collection[str]) -> Preparation:
         """How a model that was fitted to these features must prepare them for new samples."""
         if self.genotypes is not None:

@@ -32,9 +32,10 @@ _MOST_NAMED = 5
 _MOST_COMBINATIONS = 15
 _MOST_CHROMOSOME_LABELS = 40
 _SMALLEST_P = 1e-300
+_GENOME_WIDE = -np.log10(5e-8)
 # A point is off the volcano plot's scale if it is this many times as far out as 90% of the points.
 _FAR = 6
-# Evidence up to _FAR times this is always on the scale, since a real hit should stand out.
+# A real hit should stand out, so −log₁₀ p is always on the scale up to _FAR times this.
 _STRONG_EVIDENCE = 4
 _FEWEST_TO_PIN = 10
 _PALE = "#A6A6A6"
@@ -100,7 +101,10 @@ def qq(tables: Tables, inflation: list[float]) -> Figure:
 
 
 def manhattan(tables: Tables, rate: float, title: Title) -> Figure:
-    """−log₁₀ p along the genome. Features without a position are left out."""
+    """−log₁₀ p along the genome. Features without a position are left out.
+
+    Variants get a line at the customary genome-wide level, p = 5e-8.
+    """
     figure, grid = _titled(tables, columns=1, height=2.2)
     figure.set_figwidth(9)
     x, codes, middles = _along_genome(next(iter(tables.values())))
@@ -110,6 +114,9 @@ def manhattan(tables: Tables, rate: float, title: Title) -> Figure:
             _dots(axes, np.where(codes % 2 == parity, x, np.nan), y, colour)
         axes.margins(x=0.01)
         _mark_best(axes, table, x, y, rate, title)
+        if "effect_allele" in table:
+            axes.axhline(_GENOME_WIDE, color=GUIDE, linewidth=0.8, linestyle="--")
+            axes.set_ylim(0, max(axes.get_ylim()[1], 1.2 * _GENOME_WIDE))
         shown = middles.nlargest(_MOST_CHROMOSOME_LABELS, "length")
         axes.set_xticks(shown["middle"], [literal(name, 8) for name in shown.index])
         axes.tick_params("x", length=0, labelsize=FONT_SIZE - 2)
@@ -227,13 +234,12 @@ def _mark_best(
     axes.set_ylim(0, 1.25 * y[drawn].max() or 1)
     _say(axes, f"{len(found):,} with q ≤ {rate:g}", COLOURS[1])
     (left, right), top = axes.get_xlim(), axes.get_ylim()[1]
+    p_values = table["p_value"].to_numpy()
     highest = drawn[
-        np.argpartition(table["p_value"].to_numpy()[drawn], min(_MOST_NAMED, len(drawn) - 1))[
-            :_MOST_NAMED
-        ]
+        np.argpartition(p_values[drawn], min(_MOST_NAMED, len(drawn) - 1))[:_MOST_NAMED]
     ]
     named: list[tuple[float, float]] = []
-    for at in highest[np.argsort(table["p_value"].to_numpy()[highest])]:
+    for at in highest[np.argsort(p_values[highest])]:
         across, up = (x[at] - left) / (right - left), y[at] / top
         if all(abs(up - other[1]) > 0.05 or abs(across - other[0]) > 0.6 for other in named):
             named.append((across, up))

@@ -133,7 +133,6 @@ def _from_table(table: pa.Table) -> Screened:
 
 def _describe(inputs: ScreenInputs, features: Any, settings: Mapping[str, Any]) -> dict[str, str]:
     """A checksum of everything that the answers depend on, under the name that a user knows."""
-    assert inputs.source is not None
     given: dict[str, Any] = {"formula": inputs.formula, "method": inputs.method, "id": inputs.id}
     given |= {"keep or genes": inputs.keep, **inputs.weights, **inputs.options, **settings}
     parts = {
@@ -142,14 +141,14 @@ def _describe(inputs: ScreenInputs, features: Any, settings: Mapping[str, Any]) 
     # The design too, since a formula's reference levels come from the types of its columns.
     design = repr(inputs.cohort.design.names).encode()
     parts["data"] = _frame_bytes(inputs.data.reset_index(drop=True)) + design
-    if (genotypes := inputs.source.genotypes) is not None:
+    if (genotypes := inputs.features.genotypes) is not None:
         parts["features"] = _file_bytes(path for file in genotypes.files for path in file.paths)
     elif isinstance(features, str | os.PathLike):
         path = local_path(features)
         parts["features"] = _file_bytes(sorted(path.rglob("*")) if path.is_dir() else [path])
     else:
         is_frame = isinstance(features, pd.DataFrame)
-        parts["features"] = _frame_bytes(features) if is_frame else _chunk_bytes(inputs.source)
+        parts["features"] = _frame_bytes(features) if is_frame else _chunk_bytes(inputs.features)
     checksums = {name: hashlib.sha256(content).hexdigest() for name, content in parts.items()}
     return {"version of survquant": version("survquant"), **checksums}
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from survquant.inference.parallel import with_progress
 from survquant.io.features import Loader
+from survquant.io.matrices.chunks import FEATURES_AT_ONCE
 from survquant.screening.executors import run_tasks
 from survquant.screening.inputs import ScreenInputs
 from survquant.screening.method import Screened
@@ -19,25 +20,24 @@ if TYPE_CHECKING:
     from survquant.io.genotypes.sets import Part
     from survquant.screening.checkpoints import Checkpoint
 
-# A task of genotypes has about this many calls, which is a second or less of work.
+# A task of genotypes has about this many calls, which is a second or less of work: the first
+# number for the tests of a large cohort, and the second where each variant is fitted in full.
 _TASK_CALLS, _TASK_CALLS_IN_FULL = 1 << 27, 1 << 22
 _MOST_TASK_VARIANTS = 1 << 12
-_FEATURES_AT_ONCE = 32
 
 
 def screen_features(
     inputs: ScreenInputs, method: Any, executor: Any, checkpoint: "Checkpoint | None"
 ) -> Iterator[Screened]:
     """The answers in the features' order, in pieces that each have at least one."""
-    source, done = inputs.source, 0 if checkpoint is None else checkpoint.tasks_done
-    assert source is not None
+    source, done = inputs.features, 0 if checkpoint is None else checkpoint.tasks_done
     work: Callable[[Any], list[Screened]]
     tasks: Iterator[Any]
     if (genotypes := source.genotypes) is None:
         work, tasks = partial(_screen_chunk, method), islice(source.chunks(), done, None)
     else:
         calls = _TASK_CALLS if hasattr(method, "on_calls") else _TASK_CALLS_IN_FULL
-        size = min(max(calls // genotypes.samples, _FEATURES_AT_ONCE), _MOST_TASK_VARIANTS)
+        size = min(max(calls // genotypes.samples, FEATURES_AT_ONCE), _MOST_TASK_VARIANTS)
         work = _VariantScreen(method, genotypes.select(source.match.samples), source.least_carriers)
         tasks = genotypes.parts(size, source.keep, done)
     answers = run_tasks(tasks, executor, work, source.files)

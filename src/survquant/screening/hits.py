@@ -43,6 +43,7 @@ class Hits:
         positions: Their places in the matrix.
         titles: Their names for a reader.
         screened: How many features they were chosen from.
+        alleles: The counted allele of each, if they are variants.
     """
 
     markers: Markers
@@ -50,6 +51,7 @@ class Hits:
     titles: Sequence[str]
     naming: Naming
     screened: int
+    alleles: Sequence[str] | None
 
     def beside(self, patients: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
         """The screen's patients with the markers as their last columns, labelled by the titles."""
@@ -71,14 +73,18 @@ class Hits:
         if (cause := self.markers.inputs.options.get("cause")) is not None:
             frame["event"] = np.where(cohort.outcome.event, 1, 2 * (cohort.outcome.cause != 0))
             estimator, ylabel = sq.cumulative_incidence, f"Cumulative incidence of cause {cause}"
-        for title, values in zip(self.titles, self.markers.called(self.positions), strict=True):
+        for at, values in enumerate(self.markers.called(self.positions)):
             level, names, ranges = self._groups(values)
+            if self.alleles and self._treatment is None:
+                ranges = [
+                    f"{n} {'copy' if n == '1' else 'copies'} of {self.alleles[at]}" for n in names
+                ]
             curves = estimator(
                 f"{outcome} ~ factor(level)", frame.assign(level=level).dropna(), **weights
             )
             paths = curves._paths(0.95, True)
             paths = paths if cause is None else paths[paths["cause"] == 1]
-            panels.append(CurvePanel(title, paths, curves._at_risk, names, ranges))
+            panels.append(CurvePanel(self.titles[at], paths, curves._at_risk, names, ranges))
         note = "Not adjusted. " * bool(cohort.design.formula.terms) + self._caution
         xlabel = self.naming.quantity(cohort.outcome.time_label)
         return plot_curve_panels(panels, xlabel, note, weighted=cohort.sampled, ylabel=ylabel)
@@ -163,7 +169,8 @@ class Hits:
             )
         units = scaled.units(list(self.positions))
         table = pd.DataFrame(rows).astype(float).mul(np.where(units > 0, units, np.nan), axis=0)
-        return table.assign(label=self.titles), fits[0].effect_scale, f"per {UNITS[per]}"
+        step = "allele" if per == "unit" and self.alleles else UNITS[per]
+        return table.assign(label=self.titles), fits[0].effect_scale, f"per {step}"
 
     def _at_percentiles(self, taus: Sequence[float]) -> tuple[pd.DataFrame, Scale, str]:
         fits, _ = self._percentile_fits(np.array(taus))
@@ -224,7 +231,7 @@ class Hits:
         """What one unit of `_steps` is."""
         counted = [has_few_values(values) for values in self.markers.called(self.positions)]
         if all(counted):
-            return "per level"
+            return "per allele" if self.alleles else "per level"
         return "from lower to upper quartile" + " or per level" * any(counted)
 
     @property

@@ -31,7 +31,6 @@ Answer = TypeVar("Answer")
 
 _MOST_PICKLED_VALUES = 1_000_000
 CHANGED = "The features are not those that were screened. Run the screen again."
-NOT_HELD = "A saved result does not hold a large frame of features. Give it again: features=."
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +70,15 @@ class ScreenInputs:
         return vars(self) | {"source": source, "executor": None, "clinical": None}
 
     @property
+    def features(self) -> FeatureSource:
+        """The `source`, which a pickle may have left out."""
+        if self.source is None:
+            raise InputError(
+                "A saved result does not hold a large frame of features. Give it again: features=."
+            )
+        return self.source
+
+    @property
     def count(self) -> int | None:
         """How many features there are, unless only reading them will tell."""
         if self.names is not None:
@@ -108,8 +116,7 @@ class ScreenInputs:
 
     def screen_again(self, data: Frame | None, formula: str | None, **changes: Any) -> Any:
         """The result of the same screen, with other patients, other covariates or other options."""
-        if (source := changes.pop("features", self.source)) is None:
-            raise InputError(NOT_HELD)
+        source = changes.pop("features") if "features" in changes else self.features
         if "layer" in changes and source is self.source:
             raise InputError("To read another layer, give the AnnData again as features=.")
         options = {"id": self.id, "method": self.method, "keep": self.keep, **self.weights}
@@ -130,11 +137,11 @@ class ScreenInputs:
 
     def fetch(self, positions: Ints) -> tuple[list[str], Floats]:
         """The names and values of the features at these positions."""
-        if self.source is not None and self.source.genotypes and self.names is not None:
+        if self.features.genotypes and self.names is not None:
             # Variants can be read by name, without unpacking all those before them.
             wanted = self.names.take(positions)
             named = np.flatnonzero(pc.is_in(self.names, wanted))
-            source = replace(self.source, n_features=None, _keep=wanted)
+            source = replace(self.features, n_features=None, _keep=wanted)
             few = replace(self, source=source, names=self.names.take(named))
             return few._fetch(np.searchsorted(named, positions))
         return self._fetch(positions)
@@ -153,11 +160,9 @@ class ScreenInputs:
     def _pass(
         self, function: Callable[[Values], Answer], label: str, executor: Any
     ) -> Iterator[tuple[pa.Array, Answer]]:
-        if self.source is None:
-            raise InputError(NOT_HELD)
-        tasks = (partial(_apply, function, load) for load in self.source.chunks())
+        tasks = (partial(_apply, function, load) for load in self.features.chunks())
         seen = 0
-        answers = run_tasks(tasks, executor, files=self.source.files)
+        answers = run_tasks(tasks, executor, files=self.features.files)
         for names, answer in with_progress(answers, label, self.count, lambda step: len(step[0])):
             if self.names is not None and not names.equals(self.names.slice(seen, len(names))):
                 raise InputError(CHANGED)

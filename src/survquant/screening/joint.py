@@ -315,12 +315,11 @@ def joint_model(
         remarks.append(f"{failed} of the halves could not be screened, and count as choosing none.")
     hazards = "Cox model" if inputs.options.get("cause") is None else "Fine-Gray model"
     fields = Signature.fields_of(Chosen(inputs, markers, k, seed), fits, sample)
-    assert inputs.source is not None
     return JointModel(
         model={"cox": hazards, "weighted-cox": "weighted Cox model"}.get(
             inputs.method, "quantile regression"
         ),
-        _preparation=inputs.source.preparation_for(fields["_labels"].values()),
+        _preparation=inputs.features.preparation_for(fields["_labels"].values()),
         per=UNITS[inputs.options.get("per", "unit")],
         splits=count,
         _terms=pd.concat(tables, ignore_index=True),

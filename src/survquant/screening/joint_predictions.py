@@ -25,7 +25,7 @@ from survquant.regression.population import Population
 from survquant.regression.predictor import NO_RECIPE, Predictor, Prognosis, Recipe
 from survquant.screening.added_terms import formula_name
 from survquant.screening.chosen_markers import Markers, fit_model
-from survquant.screening.inputs import NOT_HELD, ScreenInputs
+from survquant.screening.inputs import ScreenInputs
 from survquant.screening.sample_splitting import Split, screen_rows
 from survquant.screening.selection_intervals import CurveAfterSelection, spanning
 
@@ -218,8 +218,6 @@ class Signature(Predictor):
 
     def _recipe(self, features: Any) -> Recipe:
         inputs = self._own().inputs.reopened(features, None)
-        if inputs.source is None:
-            raise InputError(NOT_HELD)
         return Recipe(inputs.data, lambda rows: self._chosen_from(inputs, rows), _SCREENED)
 
     def _chosen_from(self, inputs: ScreenInputs, data: pd.DataFrame) -> Self:

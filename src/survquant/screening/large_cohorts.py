@@ -4,6 +4,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from survquant.errors import InputError
 from survquant.screening.inputs import ScreenInputs
@@ -17,16 +18,16 @@ _ALLOWED = {"cox": {"per"}, "quantile-score": {"taus"}}
 
 def prepare_screen(inputs: ScreenInputs, refit_below: float | None) -> Any:
     """A `Method`, or for genotypes perhaps one that takes their calls by `on_calls`."""
-    assert inputs.source is not None
     obstacles = _obstacles(inputs)
-    is_genotypes = inputs.source.genotypes is not None
+    is_genotypes = inputs.features.genotypes is not None
     if refit_below is not None:
         _check_refit(refit_below, inputs.method, obstacles)
     elif obstacles or not is_genotypes or len(inputs.data) < LARGE:
         return inputs.prepare()
+    pa.default_memory_pool().release_unused()  # matching half a million IDs leaves 100 MB there
     people = np.arange(len(inputs.data))
     if is_genotypes:
-        people = np.argsort(inputs.source.match.samples)
+        people = np.argsort(inputs.features.match.samples)
     if inputs.method == "cox":
         from survquant.screening import large_cox
 

@@ -21,7 +21,7 @@ from survquant.io.transforms import Preparation
 from survquant.quantile.model import early_and_central_taus
 from survquant.screening.catalogue import METHODS
 from survquant.screening.first_pass import screen_features
-from survquant.screening.inputs import ScreenInputs, read_inputs
+from survquant.screening.inputs import read_inputs
 from survquant.screening.large_cohorts import prepare_screen
 from survquant.screening.screen_result import ScreenResult
 from survquant.screening.tabulation import tabulate
@@ -158,8 +158,7 @@ def screen(
         _table=table,
         _remarks=(
             *prepared.notes(),
-            *inputs.preparation.notes(),
-            *_about_features(inputs),
+            *inputs.features.notes(),
             *_not_found(wanted, unknown_genes, names),
         ),
     )
@@ -205,15 +204,6 @@ def _choose_features(
 
 def _distinct(names: Collection[str]) -> list[str]:
     return as_text(as_names(names)).unique().to_pylist()
-
-
-def _about_features(inputs: ScreenInputs) -> list[str]:
-    notes = []
-    if inputs.source is not None and inputs.source.genotypes is not None:
-        notes += inputs.source.genotypes.notes()
-    if inputs.min_carriers:
-        notes.append(f"Features with fewer than {inputs.min_carriers:,} carriers are left out.")
-    return notes
 
 
 def _not_found(wanted: list[str] | None, genes: list[str], names: pa.Array) -> list[str]:

@@ -283,7 +283,9 @@ class ScreenResult(Result):
             f"{title} ({titles[:at].count(title) + 1})" if title in titles[:at] else title
             for at, title in enumerate(titles)
         ]
-        return Hits(markers, positions, titles, self.naming, self.n_features)
+        alleles = self._table.get("effect_allele")
+        counted = None if alleles is None else alleles.take(positions).tolist()
+        return Hits(markers, positions, titles, self.naming, self.n_features, counted)
 
     def feature_title(self, row: Any) -> str:
         """The words for a row of the table: its feature's label, or else its name and any gene."""

@@ -67,11 +67,11 @@ class BgenFile:
         with reading(self.paths[0]):
             return partial(held, _dosages(chosen, self.samples, self.counted))
 
-    def notes(self) -> list[str]:
-        return [
+    def note(self) -> str:
+        return (
             "BGEN does not say which allele is ALT. It is taken to be the "
             f"{('first', 'second')[self.counted]}, which is the rarer on average in the file."
-        ]
+        )
 
 
 def open_bgen(path: Path, ids: pa.Array) -> tuple[BgenFile, pa.Array]:

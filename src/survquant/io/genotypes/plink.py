@@ -88,7 +88,9 @@ def open_pgen(path: Path, ids: pa.Array) -> tuple[PlinkFile, pa.Array]:
         with _pgen_reader(path, file.shape) as reader:
             reader.read_dosages(file.shape[1] - 1, np.empty(len(samples), np.float32))
     except RuntimeError as error:
-        raise _misfit(file, f"PLINK's reader says {str(error).strip()[:200]!r}.") from error
+        said = error.args[0].decode() if isinstance(error.args[0], bytes) else str(error)
+        said = said.replace(str(path), path.name).strip(" .\n")
+        raise _misfit(file, f"PLINK's reader says {said[:200]!r}.") from error
     return file, samples
 
 
@@ -109,7 +111,9 @@ def _misfit(file: PlinkFile, evidence: str) -> InputError:
 def _check_last_samples(file: PlinkFile) -> None:
     """A .bed has four samples to a byte, so its size cannot show a list that is wrong by three.
 
-    The spare bits after the last sample are zero, which is also the code of two counted alleles.
+    The spare bits after the file's last sample are zero. So the list is too short if any bit is set
+    after its last sample. It is too long if that sample's bits are zero at every variant probed:
+    zero is also the code for two counted alleles, but few people before that sample have it.
     """
     sites = np.unique(np.linspace(0, file.shape[1] - 1, _PROBED).astype(np.int64))
     width, last = -(-file.samples // 4), 2 * ((file.samples - 1) % 4)
@@ -123,8 +127,9 @@ def _check_last_samples(file: PlinkFile) -> None:
 
 
 def _read_bed(path: Path, samples: int, sites: Ints) -> Iterator[Words]:
-    """The calls as they are stored. The libraries would unpack them, which takes longer than to
-    test them. Each row is padded to whole words.
+    """The calls as they are stored, with each row padded to whole words.
+
+    The libraries for this format unpack the calls, which takes longer than testing them.
     """
     width = -(-samples // 4)
     with reading(path), path.open("rb") as stream:
@@ -144,9 +149,8 @@ def _pgen_reader(path: Path, shape: tuple[int, int, Ints]) -> Any:
     samples, sites, further = shape
     offsets = None
     if len(further):
-        offsets = np.append(0, np.cumsum(2 + np.bincount(further, minlength=sites))).astype(
-            np.uintp
-        )
+        alleles = 2 + np.bincount(further, minlength=sites)
+        offsets = np.append(0, np.cumsum(alleles)).astype(np.uintp)
     pgenlib = import_extra("pgenlib", "genotypes")
     return pgenlib.PgenReader(bytes(path), samples, sites, allele_idx_offsets=offsets)
 

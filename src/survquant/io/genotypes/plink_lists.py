@@ -35,8 +35,8 @@ def read_variants(path: Path) -> pa.Table:
 
 def _by_allele(sites: pd.DataFrame) -> pa.Table:
     alleles = np.ones(len(sites), np.int16)
-    if (sites["REF"] == "").any():
-        raise ValueError(f"variant {sites.index[sites['REF'] == ''][0] + 1:,} lacks an allele")
+    if len(short := sites.index[(sites["REF"] == "") | (sites["ALT"] == "")]):
+        raise ValueError(f"variant {short[0] + 1:,} lacks an allele, as if the file were cut short")
     if sites["ALT"].str.contains(",", regex=False).any():
         sites = sites.assign(ALT=sites["ALT"].str.split(",")).explode("ALT")
         alleles = sites.groupby(level=0).cumcount().to_numpy(np.int16) + 1

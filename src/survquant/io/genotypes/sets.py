@@ -17,11 +17,12 @@ from survquant.io.genotypes.bgen_files import BgenFile, open_bgen
 from survquant.io.genotypes.calls import Calls, Selection
 from survquant.io.genotypes.paths import format_of
 from survquant.io.genotypes.plink import open_bed, open_pgen
-from survquant.io.genotypes.stretches import Blocks, GenotypeFile, rows_per_block
+from survquant.io.genotypes.stretches import Blocks, GenotypeFile, refuse_empty, rows_per_block
 from survquant.io.genotypes.vcf import open_vcf
 from survquant.io.matrices.chunks import Chunk, Loader, Matrix
 from survquant.io.transforms import Alleles
 
+_COUNTED = "Each variant is the count of its effect_allele, from 0 to 2: ALT, or A1 in PLINK 1."
 _NAMED_AT_ONCE = 1 << 16
 _OPENERS: dict[str, Callable[[Path, pa.Array], tuple[GenotypeFile, pa.Array]]] = {
     "bed": open_bed,
@@ -55,13 +56,6 @@ class Genotypes:
 
     files: tuple[GenotypeFile, ...]
     samples: int
-
-    def notes(self) -> list[str]:
-        bgen = (note for file in self.files if isinstance(file, BgenFile) for note in file.notes())
-        counted = (
-            "Each variant is the count of its effect_allele, from 0 to 2: ALT, or A1 in PLINK 1."
-        )
-        return [counted, *dict.fromkeys(bgen)]
 
     def alleles(self, names: pa.Array) -> dict[str, Alleles]:
         """The counted allele and the other, of the variants that have these names."""
@@ -107,6 +101,7 @@ def _load(part: Part, people: Selection, least_carriers: int) -> Chunk:
 def open_genotypes(paths: list[Path], ids: pa.Array) -> Matrix:
     if len({path.resolve() for path in paths}) < len(paths):
         raise InputError("A file of genotypes is named twice. Name each once.")
+    paths = list(map(refuse_empty, paths))
     first, samples = _OPENERS[format_of(paths[0])](paths[0], ids)
     find_samples([samples], ids)
     files = [first]
@@ -120,4 +115,5 @@ def open_genotypes(paths: list[Path], ids: pa.Array) -> Matrix:
         files.append(file)
     counts = [file.count for file in files]
     total = None if None in counts else sum(filter(None, counts))
-    return Matrix(samples, total, Genotypes(tuple(files), len(samples)))
+    bgen = dict.fromkeys(file.note() for file in files if isinstance(file, BgenFile))
+    return Matrix(samples, total, Genotypes(tuple(files), len(samples)), notes=(_COUNTED, *bgen))

@@ -77,11 +77,18 @@ def sample_ids(families: Any, individuals: Any, ids: pa.Array) -> pa.Array:
     return joined if share_known(joined, ids) > share else own
 
 
+def refuse_empty(path: Path) -> Path:
+    """A download that failed often leaves an empty file, for which no reader has a clear error."""
+    if not path.stat().st_size:
+        raise cut_short(path)
+    return path
+
+
 def beside(path: Path, *suffixes: str) -> Path:
     """The file of the same stem with the first of these endings that exists."""
     for suffix in suffixes:
         if (other := path.with_name(path.stem + suffix)).exists():
-            return other
+            return refuse_empty(other)
     raise InputError(f"{path.name!r} needs {path.stem + suffixes[0]!r} in the same folder.")
 
 

@@ -10,9 +10,14 @@ import pyarrow as pa
 from survquant.arrays import Floats, Ints
 from survquant.data.samples import as_text, find_samples, share_known
 from survquant.errors import InputError
-from survquant.io.matrices.chunks import Chunk, Loader, Matrix, spans
-
-_MOST_LABEL_COLUMNS = 5
+from survquant.io.matrices.chunks import (
+    MOST_LABEL_COLUMNS,
+    Chunk,
+    Loader,
+    Matrix,
+    naming_column,
+    spans,
+)
 
 
 def open_frame(frame: pd.DataFrame, ids: pa.Array) -> Matrix:
@@ -25,7 +30,11 @@ def open_frame(frame: pd.DataFrame, ids: pa.Array) -> Matrix:
     if not is_tall and (matrix := _with_samples_in_rows(frame, columns, across, ids)):
         return matrix
     if columns and _is_numbering(frame.index) and not share_known(across[columns[0] :][:1], ids):
-        frame = _without(frame, columns[0]).set_axis(pd.Index(frame.iloc[:, columns[0]]))
+        column = columns[naming_column(frame.iloc[:, at].array for at in columns)]
+        frame = _without(frame, column).set_axis(pd.Index(frame.iloc[:, column]))
+    elif frame.index.nlevels > 1:
+        levels = list(map(frame.index.get_level_values, range(frame.index.nlevels)))
+        frame = frame.set_axis(levels[naming_column(levels)])
     return Matrix(as_text(frame.columns), len(frame), partial(_by_rows, frame))
 
 
@@ -94,7 +103,7 @@ def _label_columns(frame: pd.DataFrame) -> list[int]:
     numbered = frame.iloc[:0].set_axis(pd.RangeIndex(frame.shape[1]), axis=1)
     text = numbered.select_dtypes(exclude=["number", "bool"]).columns
     if len(text) or not frame.shape[1] or not _is_numbering(frame.index):
-        return list(text[:_MOST_LABEL_COLUMNS])
+        return list(text[:MOST_LABEL_COLUMNS])
     ends = (0, frame.shape[1] - 1)
     return [
         at

@@ -16,12 +16,14 @@ from survquant.errors import InputError
 from survquant.io.files.opening import reading
 from survquant.io.matrices.chunks import (
     CHUNK_VALUES,
+    MOST_LABEL_COLUMNS,
     MOST_VALUES,
     Chunk,
     Loader,
     Matrix,
     features_per_chunk,
     loaded,
+    naming_column,
     spans,
 )
 from survquant.io.matrices.frames import numbers_of, open_frame
@@ -31,7 +33,6 @@ MAX_COLUMNS = 100_000
 _GROUPED_VALUES = 4 * CHUNK_VALUES
 _COLUMN_BUFFER = 1 << 16
 _UNNAMED_INDEX = ("__index_level_", "__null_dask_index__")
-_MOST_LABEL_COLUMNS = 5
 _SAMPLED_ROWS = 100_000
 _UNEQUAL_PARTS = (
     "The Parquet files in {!r} have neither the same samples nor the same features. Keep only the "
@@ -105,8 +106,8 @@ def _open(path: Path, buffer_size: int = 0) -> pq.ParquetFile:
 def _label_column(file: pq.ParquetFile, schema: pa.Schema, ids: pa.Array) -> str | None:
     """The column that labels the rows, if any.
 
-    In order of preference, it is a text column of the cohort's IDs, an index that is named or is
-    text, any text column, a first column of distinct whole numbers, or an unnamed index.
+    In order of preference, it is a text column of the cohort's IDs, the `naming_column` among a
+    named index and the text columns, a first column of distinct whole numbers, or an unnamed index.
     """
     text = [
         name
@@ -116,12 +117,14 @@ def _label_column(file: pq.ParquetFile, schema: pa.Schema, ids: pa.Array) -> str
     stored = (schema.pandas_metadata or {}).get("index_columns", [])
     index = next((name for name in stored if isinstance(name, str)), None)
     if index and (index in text or not index.startswith(_UNNAMED_INDEX)):
-        text.insert(len(text) if index in ("line", "row") else 0, index)  # those of read_table
-    if text:
-        tried = text[:_MOST_LABEL_COLUMNS] if len(set(text)) > 1 else []
-        return next(
-            (n for n in tried if share_known(as_text(file.read([n])[n]), ids) > 0.5), text[0]
-        )
+        is_numbering = index in ("line", "row")  # as `read_table` names its index
+        text = (text or [index]) if is_numbering else [index, *text]
+    if len(tried := list(dict.fromkeys(text))[:MOST_LABEL_COLUMNS]) > 1:
+        columns = list(map(as_text, file.read(tried).select(tried).columns))
+        holders = (at for at, labels in enumerate(columns) if share_known(labels, ids) > 0.5)
+        return tried[next(holders, naming_column(columns))]
+    if tried:
+        return tried[0]
     first = schema.field(0)
     if not pa.types.is_integer(first.type) or share_known(as_text([first.name]), ids):
         return index

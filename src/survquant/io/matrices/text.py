@@ -21,7 +21,16 @@ from survquant.io.files import cells
 from survquant.io.files.header import SAMPLED_ROWS, Header, read_header, split_lines
 from survquant.io.files.opening import as_lines, encoding_of, open_bytes, reading
 from survquant.io.files.splitting import is_blank, split
-from survquant.io.matrices.chunks import Chunk, Loader, Matrix, detached, loaded, spans
+from survquant.io.matrices.chunks import (
+    MOST_LABEL_COLUMNS,
+    Chunk,
+    Loader,
+    Matrix,
+    detached,
+    loaded,
+    naming_column,
+    spans,
+)
 
 _BLOCK_BYTES = 1 << 22
 _BYTES_A_COLUMN = 512  # so that a block of a very large cohort still holds dozens of features
@@ -30,8 +39,13 @@ _NOT_ASCII = bytes(range(128, 256))
 _MOST_LINES_AT_ONCE = 8
 _VALUES_AT_ONCE = 1 << 21
 _TRAW = ["CHR", "SNP", "(C)M", "POS", "COUNTED", "ALT"]
-_FAMILY = re.compile(r"^(.+)_(?=\1$)|^[^_]*_")  # whose ID PLINK puts before the person's
-_GCT = re.compile(r"\W?#1\.[23]\s+\d+\t\d+(?:\t(\d+)\t(\d+))?\s*")
+_RAW = ["FID", "IID", "PAT", "MAT", "SEX", "PHENOTYPE"]
+_COUNTED = (
+    "Each variant is the count of the allele {}. By default PLINK 2 exports that of REF, whose "
+    "effect has the opposite sign to ALT's."
+)
+_FAMILY = re.compile(r"^(.+)_(?=\1$)|^[^_]*_")  # PLINK writes a sample as FID_IID
+_GCT = re.compile(r"\W?#1\.[23]\s+(\d+)\t\d+(?:\t(\d+)\t(\d+))?\s*")
 _NO_SEPARATOR = "\x1f"
 _GEO_END = "!series_matrix_table_end"
 
@@ -48,6 +62,7 @@ class _Text:
     width: int
     label: int  # the position of the column that names the rows
     described: int = 0  # how many columns after that describe the rows, and are no samples
+    promised: int = 0  # how many rows the header says that there are, if it does
 
     def lines(self) -> Iterator[str]:
         """The lines below the header that hold something."""
@@ -61,11 +76,11 @@ class _Text:
 
     def split_label(self, line: str) -> tuple[str, str]:
         """A line's label, and the cells after it."""
-        line = line.partition(self.separator)[2] if self.label else line
+        line = line.split(self.separator, self.label)[-1]
         quoted = re.match(r' *"((?:[^"]|"")*)"', line)
         end = line.find(self.separator, quoted.end() if quoted else 0)
         label = quoted[1].replace('""', '"') if quoted else line[:end]
-        return label.strip(), line[end + 1 :]
+        return label.strip(), line[end + 1 :].split(self.separator, self.described)[-1]
 
 
 def open_text(path: Path, ids: pa.Array) -> Matrix:
@@ -73,12 +88,12 @@ def open_text(path: Path, ids: pa.Array) -> Matrix:
     with open_bytes(path) as stream:
         encoding = encoding_of(stream.read(_HEAD_BYTES).rstrip(_NOT_ASCII))  # no half characters
     with as_lines(open_bytes(path), encoding) as lines:
-        header, label, described = _read_top(lines, ids)
+        header, label, described, promised = _read_top(lines, ids)
     if not (rows := header.first_rows):
         raise InputError(f"{path.name!r} has a header but no rows of data.")
     decimal = _decimal_mark([row[label + 1 + described :] for row in rows], header.separator)
-    width = len(header.names)
-    text = _Text(path, encoding, header.separator, decimal, header.lines, width, label, described)
+    layout = header.lines, len(header.names), label, described, promised
+    text = _Text(path, encoding, header.separator, decimal, *layout)
     if share_known(as_text(header.names[label : label + 1]), ids):
         raise InputError(
             f"{path.name!r} begins with a sample. Put the features' names in its first column."
@@ -89,25 +104,53 @@ def open_text(path: Path, ids: pa.Array) -> Matrix:
     down = as_text([row[label] for row in rows])
     if not share_known(across, ids) or share_known(down, ids):
         down = as_text([text.split_label(line)[0] for line in text.lines()])
+    notes = _about_alleles(header.names)
     if find_samples([across, down], ids) == 0:
-        return Matrix(across, None, partial(_by_rows, text, across))
+        return Matrix(across, None, partial(_by_rows, text, across), notes=notes)
     while len(across) and not across[-1].as_py():  # separators at the end of each line
         across = across[:-1]
-    return Matrix(down, len(across), partial(_by_columns, text, across))
+    return Matrix(down, len(across), partial(_by_columns, text, across), notes=notes)
 
 
-def _read_top(lines: Iterator[str], ids: pa.Array) -> tuple[Header, int, int]:
-    """The header, the position of the rows' labels, and how many columns then describe the rows."""
+def _about_alleles(headings: list[str]) -> tuple[str, ...]:
+    """Which allele is counted, if the file is one of PLINK's exports."""
+    if headings[: len(_TRAW)] == _TRAW:
+        return (_COUNTED.format("in the column COUNTED"),)
+    return (_COUNTED.format("that ends its name"),) * (headings[: len(_RAW)] == _RAW)
+
+
+def _read_top(lines: Iterator[str], ids: pa.Array) -> tuple[Header, int, int, int]:
+    """The header, and the `label`, `described` and `promised` of `_Text`."""
     top = list(islice(lines, 2))
     if gct := _GCT.fullmatch("".join(top)):
-        about_features, about_samples = int(gct[1] or 1), int(gct[2] or 0)
+        about_features, about_samples = int(gct[2] or 1), int(gct[3] or 0)
         names: list[str] = next(split_lines(lines, "\t"), [])
         rows = split_lines(islice(lines, about_samples, about_samples + SAMPLED_ROWS), "\t")
-        return Header("\t", names, 3 + about_samples, list(filter(any, rows))), 0, about_features
+        header = Header("\t", names, 3 + about_samples, list(filter(any, rows)))
+        return header, 0, about_features, int(gct[1])
     header = read_header(chain(top, lines))
-    if header.names[: len(_TRAW)] == _TRAW:
-        return header, 1, len(_TRAW) - 2
-    return header, int(_has_row_numbers(header.names, header.first_rows, ids)), 0
+    if header.names[: len(_TRAW)] in (_TRAW, _RAW):
+        return header, 1, len(_TRAW) - 2, 0
+    return header, _label_column(header.names, header.first_rows, ids), 0, 0
+
+
+def _label_column(names: list[str], rows: list[list[str]], ids: pa.Array) -> int:
+    """The first column that is not row numbers, or a text column that names the features better."""
+    first = int(_has_row_numbers(names, rows, ids))
+    if not share_known(as_text(names), ids):  # the rows are samples
+        return first
+    candidates = {first: as_text(["".join(row[first : first + 1]) for row in rows])}
+    for at in range(first + 1, min(first + MOST_LABEL_COLUMNS, len(names))):
+        if share_known(as_text([names[at]]), ids):
+            break
+        if not _are_numbers(labels := as_text(["".join(row[at : at + 1]) for row in rows])):
+            candidates[at] = labels
+    return list(candidates)[naming_column(candidates.values())]
+
+
+def _are_numbers(labels: pa.Array) -> bool:
+    present = cells.only_numbers(cells.trimmed(labels))
+    return pc.all(pc.match_substring_regex(present, r"^[-+.,\deE]+$"), min_count=0).as_py()
 
 
 def _has_row_numbers(names: list[str], rows: list[list[str]], ids: pa.Array) -> bool:
@@ -117,15 +160,15 @@ def _has_row_numbers(names: list[str], rows: list[list[str]], ids: pa.Array) -> 
     second = as_text([row[1] for row in rows])
     if share_known(as_text(names[1:2]), ids):
         return False
-    numbers = pc.match_substring_regex(cells.trimmed(second), r"^[-+.,\deE]+$")
-    return not pc.all(numbers, min_count=0).as_py() or share_known(second, ids) > 0.5
+    return not _are_numbers(second) or share_known(second, ids) > 0.5
 
 
 def _decimal_mark(rows: list[list[str]], separator: str) -> str:
     sampled = [cell.strip() for row in rows for cell in row[-5:]]
     if mark := cells.decimal_mark([pa.array(sampled, pa.string())], separator):
         return mark
-    # A matrix may have no thousands separators, but counts that had them would include small ones.
+    # A cell such as 1,234 is read as a decimal, since a matrix may have no thousands separators.
+    # But beside plain whole numbers it is more likely a large count, and is refused.
     marked = [cell for cell in sampled if re.match(cells.EITHER_MARK, cell)]
     if marked and any(cell.isdigit() for cell in sampled):
         raise InputError(
@@ -139,15 +182,21 @@ def _by_rows(text: _Text, labels: pa.Array, samples: Ints) -> Iterator[Loader]:
     names = labels.take(samples).to_pylist()
     samples = samples + text.label + 1 + text.described
     with reading(text.path), _utf8_body(text) as stream:
-        rest = b""
+        rest, rows = b"", 0
         while fresh := stream.read(max(_BLOCK_BYTES, _BYTES_A_COLUMN * text.width)):
             end = (fresh.rfind(b"\n") + 1) or (fresh.rfind(b"\r") + 1)
             if end:
                 block = b"".join([rest, memoryview(fresh)[:end]])
                 yield partial(_load_block, text, block, samples, names)
+                rows += block.count(block[-1:]) if text.promised else 0
             rest = fresh[end:] if end else rest + fresh
         if rest:
             yield partial(_load_block, text, rest, samples, names)
+    if (rows := rows + bool(rest)) < text.promised:
+        raise InputError(
+            f"{text.path.name!r} should have {text.promised:,} features, and has {rows:,}. "
+            "Download it again if it was cut short, or correct the count on its second line."
+        )
 
 
 def _utf8_body(text: _Text) -> IO[bytes]:
@@ -235,6 +284,6 @@ def _parse_line(text: _Text, names: pa.Array, line: str) -> Floats:
     table, _ = split(
         f"{rest}\n".encode(), _NO_SEPARATOR, 1, {0: pa.float64()}, decimal=text.decimal
     )
-    if (width := text.label + 1 + len(table)) != text.width:
+    if (width := text.label + 1 + text.described + len(table)) != text.width:
         raise _wrong_width(text, label, width)
     return _numbers(text, table[0][: len(names)], label, names)
