@@ -12,6 +12,8 @@ from survquant.inference.few_events import allow_for_expected
 from survquant.inference.wald import ChiSquare
 
 _NO_TEST = ChiSquare(np.nan, 0)
+_FEW_GROUPS = 8
+_BLOCK = 96
 
 
 def gray_tests(sets: GroupRiskSets, power: float) -> list[ChiSquare]:
@@ -64,15 +66,42 @@ class _Groups:
         shares, odds = self.sizes / self.total_size, ratio(spared, self.survival)
         own_spread = rise * self.per_subject * _untied(self.total_size * self.before, total)
         other_spread = (odds * self.per_subject) ** 2 * others * _untied(self.sets.at_risk, others)
-        covariance = np.zeros((len(shares), len(shares)))
-        for group, size in enumerate(self.sizes * stress):
-            direct = -shares * size
-            direct[group] += size
-            later = self.sets.remaining(direct * hazard)
-            own = direct + (1 - odds[group]) * later
-            covariance += (own * own_spread[group]) @ own.T
-            covariance += (later * other_spread[group]) @ later.T
-        return covariance
+        # An event in group g at time t moves the scores by d(t) + (1 − odds) L(t), and one of
+        # another cause by a multiple of L(t). Here d is g's size times (g's indicator − shares),
+        # and L sums d times the hazard over later times. Multiplied out, the covariance has terms
+        # in d(t) d(t)' and in d(t) L(t)', which need no pass over all groups for each group.
+        sets, through = self.sets, 1 - odds
+        earlier = sets.previous(sets.accumulate(own_spread * through**2 + other_spread), 0.0)
+        sizes = self.sizes * (stress * (shares.max(axis=0) < 1))  # d is 0 for a group on its own
+        squared = (own_spread + earlier * hazard**2) * sizes**2
+        first, second = (own_spread * through + earlier * hazard) * sizes, hazard * sizes
+        leading = first * sets.remaining(second)
+        trailing = second * sets.previous(sets.accumulate(first), 0.0)
+        half = np.diag(squared.sum(axis=1) / 2 + leading.sum(axis=1))
+        half += (shares * (squared.sum(axis=0) / 2) - squared - leading - trailing) @ shares.T
+        half += _over_pairs(sets, shares, first, second)
+        return half + half.T
+
+
+def _over_pairs(sets: GroupRiskSets, shares: Floats, first: Floats, second: Floats) -> Floats:
+    """The sum of shares(t) first(t)' second(s) shares(s)' over the times t < s of each stratum."""
+    total = np.zeros((len(shares), len(shares)))
+    if len(shares) <= _FEW_GROUPS:
+        for early, late in zip(first, second, strict=True):
+            total += (shares * early) @ sets.remaining(shares * late).T
+        return total
+    # Pairs within a block of times are summed outright, and earlier blocks through a running sum.
+    strata = np.zeros(shares.shape[1]) if sets.strata is None else sets.strata
+    carried, stratum = np.zeros(total.shape), None
+    for start in range(0, len(strata), _BLOCK):
+        own, p, early, late = (
+            part[..., start : start + _BLOCK] for part in (strata, shares, first, second)
+        )
+        pairs = np.triu((early.T @ late) * (own[:, None] == own), 1)
+        total += (p @ pairs + (carried @ late) * (own == stratum)) @ p.T
+        carried = carried * (own[-1] == stratum) + (p * (own == own[-1])) @ early.T
+        stratum = own[-1]
+    return total
 
 
 def _untied(at_risk: Floats, events: Floats) -> Floats | float:
