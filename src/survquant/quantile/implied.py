@@ -1,13 +1,14 @@
 """The effects on percentiles that a Cox or a Weibull model implies, for the coefficient plot."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from survquant.arrays import Floats
+from survquant.arrays import Floats, Ints
+from survquant.curves.event_counts import event_table
 from survquant.data.cohort import Cohort
 from survquant.errors import check_choice
 from survquant.hazards.cox import cox
@@ -15,6 +16,7 @@ from survquant.parametric.aft import aft
 from survquant.quantile.coefficients import moved_coefficients, split_space
 from survquant.quantile.linear_program.rows import whiten
 from survquant.quantile.model import QuantileModel
+from survquant.quantile.questions.bands import row_keys
 
 LABELS = {
     "cox": "Implied by Cox",
@@ -22,6 +24,8 @@ LABELS = {
     "cox-local": "Cox, by Portnoy's local measure",
 }
 _MOST_REWEIGHTINGS = 50
+_STEPS = 24
+_STAND_INS = 2_000
 _LATE_SHARE = 0.25
 
 
@@ -39,48 +43,95 @@ class _Hazards:
     inverse: Callable[[Floats], Floats]
 
 
-def implied_effects(model: QuantileModel, name: str, taus: Floats) -> tuple[str, pd.DataFrame]:
+def implied_effects(
+    model: QuantileModel, name: str, taus: Floats, cox_fit: Any = None
+) -> tuple[str, pd.DataFrame]:
     """A label, and effects with taus as rows and terms as columns.
 
-    They are what the quantile model would estimate if the other model were true.
+    They are what the quantile model would estimate if the other model were true. `cox_fit` is the
+    Cox model with the same terms and rows, if it has been fitted already.
     """
     check_choice("compare", name, tuple(LABELS))
     if name == "cox-local":
         return LABELS[name], _local_effects(model, taus)
-    cohort, hazards = model.cohort, _weibull(model) if name == "aft" else _cox(model)
-    columns, whitening = whiten(cohort.x.T.copy())
-    effects = [_project(hazards, cohort, columns.T, whitening, tau) for tau in taus]
-    return LABELS[name], pd.DataFrame(effects, index=taus, columns=list(cohort.design.names))
+    hazards = _weibull(model) if name == "aft" else _cox(model, cox_fit)
+    effects = _expected_process(hazards, model.cohort, taus)
+    return LABELS[name], pd.DataFrame(effects, index=taus, columns=list(model.cohort.design.names))
 
 
-def _project(hazards: _Hazards, cohort: Cohort, x: Floats, whitening: Floats, tau: float) -> Floats:
-    """The coefficients b that solve sum x (F(x'b | x) - tau) = 0, with F from `hazards`.
+def _expected_process(hazards: _Hazards, cohort: Cohort, taus: Floats) -> Floats:
+    """The coefficients that solve Peng and Huang's equation on average, under `hazards`.
 
-    They come from reweighted least squares on the model's own percentiles. A subject's weight is
-    the mean density between that percentile and x'b. Subjects whose percentile is past follow-up
-    count too, as they do in the fit: without them, effects would shrink to those of the frailest.
-    A coefficient is NaN unless the subjects whose x'b is within follow-up determine it.
+    Percentiles under proportional hazards are not linear, so it matters who counts. As in the fit,
+    each step of tau counts a subject by the chance of being uncensored at the fitted percentile,
+    which is zero past follow-up. A coefficient is NaN unless those within follow-up determine it.
     """
-    percentiles, end = hazards.inverse(-np.log1p(-tau) / hazards.risks), _end_of_follow_up(cohort)
-    if not (np.isfinite(percentiles).all() and (percentiles <= end).any()):
-        return np.full(len(whitening), np.nan)
-    counts, densities = cohort.case_weights(), 1.0
-    plane: Floats = np.zeros(x.shape[1])
-    targets = np.minimum(percentiles, end)  # A far percentile would spoil the unweighted start.
-    tolerance = 1e-4 * np.ptp(targets) + 1e-12 * np.abs(targets).max()
-    for _ in range(_MOST_REWEIGHTINGS):
-        weighted = x.T * (counts * densities)
-        earlier, plane = plane, np.linalg.lstsq(weighted @ x, weighted @ targets)[0].astype(float)
-        gaps, targets = x @ plane - percentiles, percentiles
-        if min(np.abs(gaps).max(), np.abs(plane - earlier).max()) <= tolerance:
+    columns, whitening = whiten(cohort.x.T.copy())
+    kept, counts = _stand_ins(columns, cohort.case_weights())
+    x, hazards = columns.T[kept], replace(hazards, risks=hazards.risks[kept])
+    end, uncensored = _end_of_follow_up(cohort), _chance_uncensored(cohort)
+    grid = np.union1d(np.linspace(0, taus[-1], _STEPS + 1)[1:].round(12), taus)
+    effects = np.full((len(taus), len(whitening)), np.nan)
+    plane, accrued, was_followed = None, np.zeros(len(x)), np.ones(len(x))
+    for tau, rise in zip(grid, -np.diff(np.log1p(-grid), prepend=0), strict=True):
+        # Where each subject's percentile would go in this step, if it were free of the others'.
+        aims = hazards.inverse((accrued + rise) / hazards.risks)
+        if not np.isfinite(aims).all():
             break
-        gaps = np.copysign(np.maximum(np.abs(gaps), tolerance), gaps)
-        shares = -np.expm1(-hazards.risks * hazards.baseline(percentiles + gaps))
-        densities = (shares - tau) / gaps
-    if not (is_seen := x @ plane <= end).any():
-        return np.full(len(whitening), np.nan)
-    _, free = split_space(x[is_seen])
-    return np.where(moved_coefficients(whitening, free), np.nan, whitening @ plane)
+        if plane is None:  # A far percentile would spoil the unweighted start.
+            plane = np.linalg.lstsq(x.T @ x, x.T @ np.minimum(aims, end))[0]
+        weights = counts * (was_followed + uncensored(aims))
+        plane = _step(hazards, x, weights, plane, aims, np.exp(-accrued - rise))
+        if not (is_seen := (fitted := x @ plane) <= end).any():
+            break
+        accrued, was_followed = hazards.risks * hazards.baseline(fitted), uncensored(fitted)
+        if tau in taus:
+            is_open = moved_coefficients(whitening, split_space(x[is_seen])[1])
+            effects[taus == tau] = np.where(is_open, np.nan, whitening @ plane)
+    return effects
+
+
+def _step(
+    hazards: _Hazards, x: Floats, weights: Floats, plane: Floats, aims: Floats, survival: Floats
+) -> Floats:
+    """The b at which sum w x (S(x'b | x) - `survival`) = 0, by reweighted least squares on `aims`.
+
+    S takes the value `survival` at a subject's aim, so the weight is the mean density between that
+    aim and x'b.
+    """
+    tolerance = 1e-3 * np.abs(x @ plane - aims)[weights > 0].mean() + 1e-12 * np.abs(aims).max()
+    for _ in range(_MOST_REWEIGHTINGS):
+        gaps = x @ plane - aims
+        apart = np.copysign(np.maximum(np.abs(gaps), tolerance), gaps)
+        densities = (survival - np.exp(-hazards.risks * hazards.baseline(aims + apart))) / apart
+        weighted = x.T * (weights * densities)
+        move = np.linalg.lstsq(weighted @ x, weighted @ gaps)[0]
+        plane = plane - move
+        if np.abs(move).max() <= 30 * tolerance:
+            break
+    return plane
+
+
+def _stand_ins(columns: Floats, weights: Floats) -> tuple[Ints, Floats]:
+    """A few thousand rows with weights, which stand for all. Rare kinds of row are all kept."""
+    most = max(_STAND_INS, 20 * len(columns))
+    if len(weights) <= most:
+        return np.arange(len(weights)), weights
+    sizes = np.einsum("ki,ki->i", columns, columns) * (1 + weights / weights.mean())
+    chances, order = np.minimum(most * sizes / sizes.sum(), 1), np.argsort(row_keys(columns.T))
+    kept = order[np.diff(np.floor(np.cumsum(chances[order]) + 0.5), prepend=0) > 0]
+    return kept, weights[kept] / chances[kept]
+
+
+def _chance_uncensored(cohort: Cohort) -> Callable[[Floats], Floats]:
+    """The reverse Kaplan-Meier curve. Other outcomes count in full while follow-up lasts."""
+    outcome, end = cohort.outcome, _end_of_follow_up(cohort)
+    if outcome.kind != "right":
+        return lambda y: 1.0 * (y <= end)
+    table = event_table(outcome.time, ~outcome.event, cohort.weights)
+    chances = np.append(1.0, table.survival())
+    chances[-1] = 0
+    return lambda y: chances[np.searchsorted(table.times, y)]
 
 
 def _end_of_follow_up(cohort: Cohort) -> float:
@@ -88,13 +139,12 @@ def _end_of_follow_up(cohort: Cohort) -> float:
     return float(bounds[np.isfinite(bounds)].max())
 
 
-def _fit_cox(model: QuantileModel) -> tuple[Any, Floats, Floats]:
+def _fit_cox(model: QuantileModel, fit: Any = None) -> tuple[Any, Floats, Floats]:
     """The Cox fit, the event times on the formula's scale, and the mean row's cumulative hazard."""
     options: dict[str, Any] = model.cohort.named
-    fit, outcome = (
-        cox(model.cohort.design.formula.text, model.data, **options),
-        model.cohort.outcome,
-    )
+    if fit is None:
+        fit = cox(model.cohort.design.formula.text, model.data, **options)
+    outcome = model.cohort.outcome
     hazard = fit.baseline_hazard()["cumulative_hazard"].to_numpy()
     return fit, np.unique(outcome.time[outcome.event]), hazard
 
@@ -107,8 +157,8 @@ def _centred_predictor(model: QuantileModel, fit: Any) -> Floats:
     return predictor - np.average(predictor, weights=model.cohort.weights)
 
 
-def _cox(model: QuantileModel) -> _Hazards:
-    fit, times, hazard = _fit_cox(model)
+def _cox(model: QuantileModel, fit: Any) -> _Hazards:
+    fit, times, hazard = _fit_cox(model, fit)
     # Interpolating between the midpoints of the hazard's jumps gives a density, even at tied times.
     middles = hazard - np.diff(hazard, prepend=0) / 2
     steps = np.concatenate([[0], middles, hazard[-1:]])
