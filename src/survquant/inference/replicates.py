@@ -17,7 +17,7 @@ from scipy import special
 
 from survquant.arrays import Bools, Floats
 from survquant.inference.few_events import FEW_AROUND
-from survquant.inference.few_units import ONE_UNIT
+from survquant.inference.few_units import MANY_UNITS, ONE_UNIT
 from survquant.inference.wald import NORMAL, ChiSquare, Student, critical_value, wald_test
 from survquant.kernels.draws import finite_spread
 
@@ -174,4 +174,9 @@ class Resampled:
             return ChiSquare(np.nan, size)
         if size == 1:  # so that the test agrees with the interval
             return ChiSquare(float(self._scores()[0] ** 2), 1, student)
+        if len(whole) < MANY_UNITS * size:
+            # The noise in a covariance inflates the statistic: by a quarter for 100 estimates and
+            # 500 replicates. Hotelling's distribution allows for that, as it does for few units.
+            df = 1 / (1 / (len(whole) - 1) + 1 / student.df)
+            student = Student(np.maximum(df, size), student.stretch)
         return wald_test(self.estimate, np.cov(whole, rowvar=False), student)
