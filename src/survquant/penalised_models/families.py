@@ -17,7 +17,7 @@ from survquant.kernels.penalised.descent import Steps
 from survquant.kernels.penalised.losses import Loss, evaluate
 from survquant.penalised_models.path import ROUGH, Stage
 from survquant.quantile.linear_program.rows import whiten
-from survquant.quantile.methods.smoothed_equation import find_drift, lay_out, smoothed_process
+from survquant.quantile.methods.smoothed_equation import find_drifts, lay_out, smoothed_process
 from survquant.quantile.model import observed_range, observed_taus, round_taus
 from survquant.regression.validation.check_loss import CheckLoss
 
@@ -189,7 +189,7 @@ class QuantileFamily(Family):
     def undetermined(self, stage: Stage) -> Floats:
         """Rows that the markers lift to their ceiling do not count: only the terms' part does."""
         process, lengths = self._process, np.linalg.norm(self._whitening, axis=1)
-        drift = np.array([find_drift(process, at, plane) for at, plane in enumerate(stage.terms)])
+        drift = find_drifts(process, np.arange(len(stage.terms)), stage.terms)
         return np.where(np.abs(drift @ self._whitening.T) <= 1e-5 * lengths, 0.0, np.nan)
 
     def tail(self, stage: Stage) -> tuple[Floats, Floats]:

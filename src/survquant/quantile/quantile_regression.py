@@ -21,11 +21,11 @@ from survquant.quantile.methods.exact import ExactProcess
 from survquant.quantile.methods.grids import GridProcess, read_grid
 from survquant.quantile.methods.laplace import Laplace, read_scale, scale_columns
 from survquant.quantile.methods.powell import Powell, read_limits
-from survquant.quantile.methods.smoothed import SmoothedProcess, default_step
+from survquant.quantile.methods.smoothed import WIDE, SmoothedProcess, default_step
 from survquant.quantile.model import QuantileModel, observed_taus
 from survquant.quantile.result import QuantileResult
 
-METHODS = ("exact", "portnoy", "peng-huang", "smoothed", "laplace", "powell")
+METHODS = ("auto", "exact", "portnoy", "peng-huang", "smoothed", "laplace", "powell")
 _METHODS_WITH = {
     "grid": ("portnoy", "peng-huang", "smoothed"),
     "scale": ("laplace",),
@@ -35,6 +35,9 @@ _METHODS_WITH = {
 }
 _INCOMPLETE: tuple[Kind, ...] = ("entry", "interval")
 _NEEDS = Needs("quantile_regression", ("right", "left", *_INCOMPLETE), "intercept")
+# A pivot of the exact process costs the square of the number of coefficients, and each replicate
+# makes about one for every subject. A pass of the smoothed process costs only their number.
+_MOST_EXACT_WORK = 5_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +46,7 @@ class Method:
 
     Attributes:
         rows: The cohort's positions in the data, which `scale` and `limits` follow.
+        is_for_width: Whether the method was chosen because the design is wide.
     """
 
     name: str
@@ -50,6 +54,7 @@ class Method:
     rows: Ints
     scale: pd.DataFrame | None
     limits: Floats | None
+    is_for_width: bool = False
 
     def __call__(self, cohort: Cohort) -> Estimator:
         if cohort.outcome.kind in _INCOMPLETE:
@@ -67,7 +72,8 @@ class Method:
             return exact
         if self.name == "smoothed":
             step = default_step(observed_taus(cohort)[1]) if self.grid is None else self.grid
-            return SmoothedProcess(exact, read_grid(step, cohort.sample.subjects))
+            grid = read_grid(step, cohort.sample.subjects)
+            return SmoothedProcess(exact, grid, self.is_for_width)
         grid = read_grid(self.grid, cohort.sample.subjects)
         return GridProcess(exact, grid, self.name == "portnoy")
 
@@ -78,7 +84,7 @@ def quantile_regression(
     data: Frame,
     *,
     taus: ArrayLike | None = None,
-    method: str = "exact",
+    method: str = "auto",
     replicates: int = 500,
     seed: int = 0,
     resampling: str = "auto",
@@ -102,7 +108,8 @@ def quantile_regression(
             ones within the reach of the follow-up.
         method: "exact"; the grid methods "portnoy" and "peng-huang"; "smoothed", a grid method
             for many covariates; "laplace", which maximises a likelihood; or "powell", for known
-            censoring times and detection limits.
+            censoring times and detection limits. "auto" is "exact", or "smoothed" if there are over
+            30 coefficients and the subjects times their square pass 5 million.
         replicates: Bootstrap replicates for the intervals, or 0 for none.
         seed: The same seed gives the same intervals, on any number of threads.
         resampling: "full" refits every replicate from the start. "coarse" is much faster in
@@ -120,7 +127,10 @@ def quantile_regression(
     check_choice("method", method, METHODS)
     check_choice("resampling", resampling, ("auto", "full", "coarse", "sandwich"))
     particular = {"grid": grid, "scale": scale, "censoring_time": censoring_time}
-    _check_options(method, particular | {f'resampling="{resampling}"': resampling})
+    _check_options(
+        "exact" if method == "auto" else method,
+        particular | {f'resampling="{resampling}"': resampling},
+    )
     settings = Resampling.read(replicates, seed, resampling)
     wanted = None if taus is None else read_taus(taus)
     frame = as_frame(data)
@@ -135,6 +145,10 @@ def quantile_regression(
     cohort = read_cohort(
         formula, frame, _NEEDS, required=spread.columns if spread else (), **options
     )
+    if is_for_width := method == "auto" and _is_wide(cohort):
+        method = "smoothed"
+    elif method == "auto":
+        method = "exact"
     _check_cohort(cohort, method)
     if isinstance(censoring_time, str):
         limits = {censoring_time: series(frame, censoring_time)}
@@ -145,9 +159,17 @@ def quantile_regression(
         cohort.rows,
         None if spread is None else scale_columns(spread, frame, cohort),
         None if censoring_time is None else read_limits(censoring_time, frame, cohort),
+        is_for_width,
     )
     model = QuantileModel(cohort, prepare, prepare(cohort), settings)
     return QuantileResult.of(model, model.default_taus() if wanted is None else wanted)
+
+
+def _is_wide(cohort: Cohort) -> bool:
+    """Whether the exact process would be slow to resample, and the smoothed one can stand in."""
+    width = cohort.x.shape[1]
+    is_slow = width > WIDE and cohort.sample.subjects * width**2 > _MOST_EXACT_WORK
+    return is_slow and cohort.outcome.kind not in _INCOMPLETE
 
 
 def _check_options(method: str, given: dict[str, Any]) -> None:

@@ -31,9 +31,9 @@ def quantile(
     output: ModelOutput,
     taus: Taus = None,
     method: Annotated[
-        Literal["exact", "portnoy", "peng-huang", "smoothed", "laplace", "powell"],
-        option("The estimator."),
-    ] = "exact",
+        Literal["auto", "exact", "portnoy", "peng-huang", "smoothed", "laplace", "powell"],
+        option("The estimator. auto is exact, or smoothed for a wide design."),
+    ] = "auto",
     table: Annotated[
         Literal[
             "coefficients", "effect-tests", "lack-of-fit", "worm", "crossings", "cross-validate"

@@ -11,16 +11,18 @@ from survquant.quantile.coefficients import Coefficients
 from survquant.quantile.estimator import Resampling, Solution
 from survquant.quantile.methods.exact import BesideProcess, describe, has_enough_inside
 from survquant.quantile.methods.smoothed_equation import (
-    find_drift,
+    find_drifts,
     lay_out,
     least_bandwidth,
     smoothed_process,
 )
 
 # The equations are solved to these shares of their standard errors. The rough share serves
-# replicates and large designs, where it saves half the passes over the rows.
-_FINE, _ROUGH = 1e-3, 2e-2
+# replicates and large designs, where it saves half the passes over the rows. The roughest serves
+# coarse replicates, whose spread it changes by about 1%.
+_FINE, _ROUGH, _ROUGHEST = 1e-3, 2e-2, 0.1
 _LEAST_STEPS = 40
+WIDE = 30  # coefficients
 _COARSER, _LARGE_CELLS = 5, 50_000
 
 
@@ -34,6 +36,7 @@ class SmoothedProcess(BesideProcess):
     """A tau between grid points takes a partial step from the point before."""
 
     grid: Floats
+    is_for_width: bool = False
     title = "Censored quantile regression (smoothed process)"
 
     def process(self, taus: Floats) -> tuple[Convex, Floats]:
@@ -70,10 +73,12 @@ class SmoothedProcess(BesideProcess):
         values, drift = _with_drift(process, process.start, every, taus)
         drift = np.nan_to_num(drift) @ problem.whitening.T
         note = f"Smoothed, and solved on a grid of {process.steps.on_grid.sum():,} taus."
+        if self.is_for_width:
+            note += f' With {values.shape[1]:,} coefficients, method="exact" would be far slower.'
         if len(failed := every[np.isnan(process.start).any(axis=1)]):
             note = (
-                f"The smoothed equation did not converge at tau = {failed[0]:.4g}. Use the default "
-                "method, which is exact."
+                f"The smoothed equation did not converge at tau = {failed[0]:.4g}. "
+                'Use method="exact".'
             )
         is_large = problem.rows.x.size > _LARGE_CELLS and resampling.kind == "auto"
         is_coarse = resampling.replicates > 0 and (is_large or resampling.kind == "coarse")
@@ -84,10 +89,14 @@ class SmoothedProcess(BesideProcess):
             shift = values - _with_drift(process, process.start, every, taus)[0]
 
         def refit(draws: Floats) -> tuple[Floats, Floats]:
-            found = np.array([_replicate(process, weights, every, taus) for weights in draws])
+            precision = _ROUGHEST if is_coarse else _ROUGH
+            found = np.array([_replicate(process, one, every, taus, precision) for one in draws])
             return found[:, 0] + shift, np.nan_to_num(found[:, 1])
 
         replicates = self.exact.replicate(refit, len(taus), resampling)
+        estimate = Coefficients(problem.restore(values), drift, problem.whitening)
+        if values.shape[1] > WIDE:
+            replicates = _allow_for_bias(estimate, replicates)
         # Smoothing moves a percentile off a tied time towards the next, and all the replicates
         # with it. Spreading them over that gap lets the intervals reach the tied time.
         blur = (
@@ -95,18 +104,35 @@ class SmoothedProcess(BesideProcess):
         )
         spread = np.linspace(-1, 1, resampling.replicates)[:, None, None] * blur
         return Solution(
-            Coefficients(problem.restore(values), drift, problem.whitening),
+            estimate,
             replace(replicates, values=replicates.values + spread),
             [note, *describe(resampling, is_coarse)],
             converged=not len(failed),
         )
 
 
-def _replicate(process: Convex, weights: Floats, every: Floats, taus: Floats) -> Floats:
+def _allow_for_bias(estimate: Coefficients, replicates: Coefficients) -> Coefficients:
+    """Move every other replicate, so that the mean of those lies on the estimate's other side.
+
+    With few events for each coefficient, a percentile's effects lean towards the median's. The
+    replicates lean as far again from the estimate, so an interval that followed them would double
+    the bias. Yet they also lean where times have a gap, and there the interval must follow them.
+    """
+    counted = replicates.identified()[..., None]
+    deviations = np.where(counted, replicates.values - estimate.values, 0)
+    # Where most replicates fall short, the others say little about the bias.
+    lean = deviations.sum(axis=0) / np.maximum(counted.sum(axis=0), len(counted) / 2 + 1)
+    is_moved = np.arange(len(counted))[:, None, None] % 2
+    return replace(replicates, values=replicates.values - 2 * is_moved * np.nan_to_num(lean))
+
+
+def _replicate(
+    process: Convex, weights: Floats, every: Floats, taus: Floats, precision: float
+) -> Floats:
     """The process under other weights, with the same bandwidths."""
     loss = process.loss._replace(weights=weights, events=weights * (process.loss.events > 0))
     other = replace(process, loss=loss, start=np.nan_to_num(process.start))
-    return _with_drift(other, other.solve_terms(_ROUGH), every, taus)
+    return _with_drift(other, other.solve_terms(precision), every, taus)
 
 
 def _with_drift(process: Convex, found: Floats, every: Floats, taus: Floats) -> Floats:
@@ -115,8 +141,7 @@ def _with_drift(process: Convex, found: Floats, every: Floats, taus: Floats) -> 
     `found` has the coefficients at `every` tau of the process.
     """
     wanted = np.searchsorted(every, taus.round(12))
-    planes, drift = found[wanted], np.zeros((len(wanted), found.shape[1]))
-    for at, (step, plane) in enumerate(zip(wanted, planes, strict=True)):
-        drift[at] = find_drift(process, step, plane)
+    planes = found[wanted]
+    drift = find_drifts(process, wanted, planes)
     planes[np.isnan(drift).any(axis=1)] = np.nan
     return np.array([planes, drift])

@@ -5,6 +5,7 @@ is the subject's hazard so far. A step from one tau to the next adds to H the su
 being at risk, 1 − K, times the share of the survivors who fail in that step.
 """
 
+import contextlib
 from dataclasses import replace
 
 import numpy as np
@@ -139,34 +140,43 @@ def _choose_bandwidths(process: Convex, taus: Floats, size: float, precision: fl
     return replace(process, start=found)
 
 
-def find_drift(process: Convex, step: int, plane: Floats) -> Floats:
-    """The direction in which the terms' coefficients are undetermined at a step, or zero.
+def find_drifts(process: Convex, steps: Ints, planes: Floats) -> Floats:
+    """The direction in which the terms' coefficients are undetermined at each step, or zero.
 
     A group's percentile is beyond its follow-up once its last event has passed, and so is any
     that rises to its ceiling. The events near the others' percentiles may still fix those.
-    Otherwise the drift is NaN, as it is where the solver failed.
+    Otherwise the drift is NaN, as it is where the solver failed. `steps` must rise.
     """
-    if np.isnan(plane).any():
-        return plane * np.nan
-    loss, terms, bandwidth = process.loss, process.terms, process.steps.bandwidths[step]
-    predictor, counts = plane.astype(np.float32) @ terms, loss.weights > 0
-    lost, height = (predictor > loss.ceiling - 1e-3) & counts, predictor - loss.response
-    # The window's edge holds a fraction of an event for ever, so one that far behind has passed.
-    to_come = (height < bandwidth / 2) & (loss.events > 0)
-    if lost.any():
-        to_come &= height > -bandwidth
-    elif _have_full_rank(terms, np.flatnonzero(to_come)):
-        return np.zeros(len(terms))
-    drift = generic_direction(split_space(terms.T[to_come].astype(np.float64))[1])
-    if not drift.any() or not moved_rows(terms[:, lost].astype(np.float64), drift / 100).all():
-        return drift * np.nan
-    return drift / np.linalg.norm(drift)
+    loss, terms = process.loss, process.terms
+    drifts = np.full(planes.shape, np.nan)
+    # Events that are to come at a late step were so at the earlier ones, but for a rare crossing.
+    # So going backwards, one set of them that fixes every coefficient usually serves for the rest.
+    fixing = None
+    for at in np.flatnonzero(~np.isnan(planes).any(axis=1))[::-1]:
+        predictor = planes[at].astype(np.float32) @ terms
+        bandwidth, height = process.steps.bandwidths[steps[at]], predictor - loss.response
+        lost = (predictor > loss.ceiling - 1e-3) & (loss.weights > 0)
+        # The window's edge holds part of an event for ever, so one that far behind has passed.
+        to_come = (height < bandwidth / 2) & (loss.events > 0)
+        if lost.any():
+            to_come &= height > -bandwidth
+        else:
+            if fixing is None or not to_come[fixing].all():
+                fixing = _rows_of_full_rank(terms, np.flatnonzero(to_come))
+            if fixing is not None:
+                drifts[at] = 0
+                continue
+        drift = generic_direction(split_space(terms.T[to_come].astype(np.float64))[1])
+        if drift.any() and moved_rows(terms[:, lost].astype(np.float64), drift / 100).all():
+            drifts[at] = drift / np.linalg.norm(drift)
+    return drifts
 
 
-def _have_full_rank(terms: Singles, rows: Ints) -> bool:
-    """A few of the rows are usually enough to tell."""
+def _rows_of_full_rank(terms: Singles, rows: Ints) -> Ints | None:
+    """Some of the rows that span every column, or None. A few of them are usually enough."""
     for some in (rows[:: len(rows) // (4 * len(terms)) + 1], rows):
         columns = terms.take(some, axis=1).astype(np.float64)
-        if np.linalg.eigvalsh(columns @ columns.T)[0] > 1e-8:
-            return True
-    return False
+        with contextlib.suppress(np.linalg.LinAlgError):
+            np.linalg.cholesky(columns @ columns.T - 1e-8 * np.eye(len(terms)))
+            return some
+    return None

@@ -141,7 +141,7 @@ def attained_age(
     age: str,
     unit: str,
     taus: ArrayLike | None = None,
-    method: str = "exact",
+    method: str = "auto",
     replicates: int = 500,
     seed: int = 0,
     where: str | None = None,
