@@ -97,15 +97,21 @@ class QuantileFit(PercentileRegression):
         return {name: table.copy() for name, table in self.solution.details.items()}
 
     def at(self, taus: ArrayLike) -> Self:
-        """The same model, with the same replicates, at other taus."""
+        """The same model, with the same replicates, at other taus. Its own need no new fit."""
         wanted = read_taus(taus)
         if np.array_equal(wanted, self.taus):
             return self
+        is_known = np.isin(wanted, self.taus).all()
         if "model" in vars(self):
-            other = self.of(self.model, wanted)
+            # A failure, or a method's own details, may belong to the taus that are left out.
+            if is_known and self.converged and not self.solution.details:
+                solution = self.solution[np.searchsorted(self.taus, wanted)]
+                other = replace(self, taus=wanted, solution=solution)
+            else:
+                other = self.of(self.model, wanted)
             vars(other)["options"] = self.options
             return other
-        if not np.isin(wanted, self.taus).all():
+        if not is_known:
             raise InputError(
                 f"This model was saved at tau = {listing(self.taus, quote=False)}, and has no "
                 "patient's row from which to fit others. Save fit.at(taus) instead."

@@ -50,13 +50,14 @@ class PercentileEffects:
         return label_panels(figure, figure.axes, literal(ylabel), columns)
 
 
-def percentile_effects(fit: QuantileFit, *, cox: bool, fill: bool = True) -> PercentileEffects:
-    """A fit's effects, with those that a Cox model implies if `cox`.
+def percentile_effects(fit: QuantileFit, *, cox: Any, fill: bool = True) -> PercentileEffects:
+    """A fit's effects, with those that a Cox model implies if `cox` is True or is that model.
 
     `fill` adds taus to a fit that has few, which repeats the bootstrap.
     """
     fit = fit.at(plotted_taus(fit.taus, fit.model.usable_range)) if fill else fit
-    overlays = dict([implied_effects(fit.model, "cox", fit.taus)] if cox else [])
+    fitted = None if isinstance(cox, bool) else cox
+    overlays = dict([] if cox is False else [implied_effects(fit.model, "cox", fit.taus, fitted)])
     return PercentileEffects(with_band(fit.table, 0.95), overlays)
 
 

@@ -36,11 +36,11 @@ class Step:
 
     def call(self, method: str, /, *arguments: Any, **options: Any) -> "Step":
         """Call a method of the value. Options that are None are left out."""
-        given = {name: option for name, option in options.items() if option is not None}
+        given = _given(options)
         value = getattr(self.value, method)(
             *map(_value, arguments), **{name: _value(option) for name, option in given.items()}
         )
-        words = [*map(_spell, arguments), *(f"{name}={_spell(to)}" for name, to in given.items())]
+        words = spelled(*arguments, **options)
         inside = ", ".join(words)
         if words and len(self.code) + len(method) + len(inside) > _LONGEST_CALL:
             inside = "".join(f"\n    {word}," for word in words) + "\n"
@@ -59,13 +59,14 @@ LIBRARY = Step(survquant, "sq")
 class Script:
     """Lines of code. Users' text enters them only as literals, never as a name or a comment.
 
-    `results` holds every result that the code makes, once each, so that no note of theirs is lost.
+    `results` holds every result that the code makes, so that no note of theirs is lost.
     """
 
     lines: list[str] = field(
         default_factory=lambda: ["import survquant as sq", "", "tables, figures = {}, {}"]
     )
     results: list[Result] = field(default_factory=list)
+    _names: dict[Step, str] = field(default_factory=dict)
 
     def imported(self, module: ModuleType, name: str) -> Step:
         """Import a module at the top of the code, under a name that then stands for it."""
@@ -85,15 +86,27 @@ class Script:
         The notes of any fit in the step reach the report unless `noted` is false. That is for a fit
         that only supplies counts, whose notes concern estimates that are never shown.
         """
-        self.lines.append(f"{name} = {step.code}")
+        is_shared = step in self._names  # Its notes then belong in this section too.
+        self.lines.append(f"{name} = {self._names.get(step, step.code)}")
+        self._names = {one: old for one, old in self._names.items() if old != name} | {step: name}
         for value in (*step.sources, step.value):
-            if noted and isinstance(value, Result) and value not in self.results:
+            if noted and isinstance(value, Result) and (is_shared or value not in self.results):
                 self.results.append(value)
         return Step(step.value, name)
 
     def text(self) -> str:
         lines = self.lines[:-2] if self.lines[-1].startswith("#") else self.lines
         return "\n".join([*lines, _ENDING])
+
+
+def spelled(*arguments: Any, **options: Any) -> tuple[str, ...]:
+    """The code of each of a call's arguments."""
+    named = (f"{name}={_spell(to)}" for name, to in _given(options).items())
+    return (*map(_spell, arguments), *named)
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: option for name, option in options.items() if option is not None}
 
 
 def _steps(argument: Any) -> Iterator[Step]:

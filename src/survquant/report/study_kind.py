@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +16,7 @@ from survquant.data.outcome import Kind, OutcomeTerms, outcome_terms
 from survquant.report.comparisons import Comparison, comparisons
 from survquant.report.exposure import Exposure
 from survquant.report.request import Request
-from survquant.report.script import LIBRARY, Step
+from survquant.report.script import LIBRARY, Step, spelled
 from survquant.report.sentences import Wording, at_percentile
 from survquant.report.source import Loaded, means_death, unit_in
 from survquant.report.words import Words
@@ -56,6 +56,7 @@ class Study:
     cause: Hashable | None
     unit: str | None
     imputed: Step | None = None
+    _fits: dict[tuple[str, ...], Step] = field(default_factory=dict)
 
     @property
     def participants(self) -> Participants:
@@ -368,11 +369,16 @@ class Study:
         return join(self.left_side(logged=True), terms), [*map(self.words.note, changes)]
 
     def fit(self, model: str, formula: str, **options: Any) -> Step:
-        """Call a model on the analysed rows, with the options that all models share."""
+        """Call a model on the analysed rows, with the options that all models share.
+
+        A model that several sections ask for is fitted once.
+        """
         data = options.pop("data", self.rows)
         subjects = self.request.subjects | ({"cluster": self.frailty} if self.frailty else {})
         shared = {name: to for name, to in subjects.items() if name not in options}
-        return LIBRARY.call(model, formula, data, **options, **shared)
+        if (key := spelled(model, formula, data, **options, **shared)) not in self._fits:
+            self._fits[key] = LIBRARY.call(model, formula, data, **options, **shared)
+        return self._fits[key]
 
     def fit_cox(self, formula: str, **options: Any) -> Step:
         """A Cox model with any frailty. Weights allow none, so there the groups are clusters."""

@@ -9,11 +9,13 @@ import pandas as pd
 
 from survquant.arrays import Bools
 from survquant.data.arguments import read_taus
+from survquant.data.cohort import Cohort
 from survquant.data.columns import Factor, Frame
 from survquant.data.formula import Expression, quote
 from survquant.errors import InputError
 from survquant.hazards.cox import cox
-from survquant.inference.resampling import read_seed
+from survquant.inference.resampling import DEFAULT_REPLICATES, read_seed
+from survquant.regression.fitted_regression import Regression
 from survquant.trials.formulas import join, special_terms, spell_term, strata_as_factors
 from survquant.trials.marked import MarkedFit
 from survquant.trials.participants import Participants, participants
@@ -36,6 +38,7 @@ class Trial:
     tau: float | None
     seed: int
     options: dict[str, Any]
+    replicates: int = DEFAULT_REPLICATES
 
     @classmethod
     def of(
@@ -129,7 +132,8 @@ class Trial:
             return MarkedFit(cox(formula, frame, **self.options), range(len(marks)))
         from survquant.quantile.quantile_regression import quantile_regression
 
-        fit = quantile_regression(formula, frame, taus=self.tau, seed=self.seed, **self.options)
+        resampling = {"seed": self.seed, "replicates": self.replicates}
+        fit = quantile_regression(formula, frame, taus=self.tau, **resampling | self.options)
         return MarkedFit(fit, range(1, 1 + len(marks)))
 
     def _covariates(self, rows: Bools, within: np.ndarray | None) -> list[str]:
@@ -149,6 +153,30 @@ class Trial:
             return terms + special_terms(design.formula)
         scope, factors = self.people.scope(), strata_as_factors(design)[0]
         return terms + [term for part, term in factors.items() if varies(scope.labels(part).codes)]
+
+    def compare_all(self, known: Regression | None) -> list[dict[str, Any]]:
+        """Compare the arms as assigned. A `known` fit of that same model is not made again."""
+        rows, arms = np.ones(len(self.arms.codes), dtype=bool), self.arms.codes
+        described = self.describe(rows, arms)
+        fit = self._marked(known) if known and all(map(can_compare, described)) else None
+        if fit is None:
+            return self.compare(rows, arms)
+        return [row | {"source": (fit, at)} for at, row in enumerate(described)]
+
+    def _marked(self, known: Any) -> MarkedFit | None:
+        """A fit with the places of its arms, if it has this trial's rows, terms and options."""
+        if known.made_by != ("cox" if self.tau is None else "quantile_regression"):
+            return None
+        own, other = self.people.cohort, getattr(known, "cohort", None)
+        options = known.options.keys() - {"taus", "replicates", "seed", *self.options}
+        if other is None or options or _model_of(own) != _model_of(other):
+            return None
+        places = other.design.columns_of(self.treatment.label)
+        coded = other.design.encode(self.people.data).x[:, places]
+        marks = coded - coded[np.argmin(self.arms.codes)]
+        if not np.array_equal(marks, np.eye(len(self.arms.levels))[self.arms.codes, 1:]):
+            return None
+        return MarkedFit(known if self.tau is None else known.at(self.tau), places)
 
     def compare(self, rows: Bools, arms: np.ndarray) -> list[dict[str, Any]]:
         """Each later arm against the first, on these rows."""
@@ -225,3 +253,10 @@ def fixed_groups(people: Participants, variable: Expression) -> Factor:
             "start, so give each subject's first value in all of their rows."
         )
     return groups
+
+
+def _model_of(cohort: Cohort) -> tuple[object, ...]:
+    """What two fits share if they are one model of one cohort, whatever the order of its terms."""
+    formula = cohort.design.formula
+    parts = set(formula.terms), formula.strata, formula.offsets, formula.frailty
+    return formula.outcome, parts, cohort.named, cohort.outcome.time.tobytes(), cohort.sample.events

@@ -1,6 +1,6 @@
 """The effect of treatment as assigned, per protocol and as received."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,7 +11,8 @@ from survquant.data.columns import Factor, Frame, check_spelling, read_labels
 from survquant.data.estimated_weights import SamplingWeights
 from survquant.data.subjects import first_time
 from survquant.errors import InputError, listing
-from survquant.inference.resampling import DEFAULT_SEED
+from survquant.inference.resampling import DEFAULT_REPLICATES, DEFAULT_SEED, read_replicates
+from survquant.regression.fitted_regression import Regression
 from survquant.trials.arm_comparison import MOST_LEVELS, Trial
 from survquant.trials.treatment_table import ArmEffects
 
@@ -66,6 +67,8 @@ def trial_effects(
     id: str | None = None,
     cluster: str | None = None,
     seed: int = DEFAULT_SEED,
+    replicates: int = DEFAULT_REPLICATES,
+    fit: Regression | None = None,
 ) -> TrialEffects:
     """Compare the arms of a trial as assigned, then per protocol, then as treated.
 
@@ -81,22 +84,21 @@ def trial_effects(
         id: The column that names the subject, which start-stop rows need.
         cluster: A column that marks related subjects.
         seed: For the bootstrap of a percentile.
+        replicates: The size of that bootstrap.
+        fit: The formula's Cox or quantile fit to these data, if there is one, to save a refit.
     """
     weights = {"frequency_weights": frequency_weights, "sampling_weights": sampling_weights}
     trial = Trial.of(formula, data, tau, seed, where, weights | {"id": id, "cluster": cluster})
+    trial = replace(trial, replicates=read_replicates(replicates))
     taken, assigned = _read_received(trial, received), trial.arms.codes
     adhering = _before_any(trial, taken.codes != assigned)
     on_an_arm = (taken.codes >= 0) & (taken.codes < len(trial.arms.levels))
     analyses = {
-        "intention-to-treat": (np.ones(len(assigned), dtype=bool), assigned),
-        "per-protocol": (adhering, assigned),
-        "as-treated": (on_an_arm, taken.codes),
+        "intention-to-treat": trial.compare_all(fit),
+        "per-protocol": trial.compare(adhering, assigned),
+        "as-treated": trial.compare(on_an_arm, taken.codes),
     }
-    effects = [
-        {"analysis": name, **row}
-        for name, (rows, arms) in analyses.items()
-        for row in trial.compare(rows, arms)
-    ]
+    effects = [{"analysis": name, **row} for name, rows in analyses.items() for row in rows]
     switches = _count_switches(trial, taken, adhering)
     return TrialEffects(**trial.fields(effects, _remarks(trial, switches)), _switches=switches)
 

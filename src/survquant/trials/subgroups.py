@@ -18,6 +18,7 @@ from survquant.inference.display import format_p
 from survquant.inference.multiplicity import hommel
 from survquant.inference.resampling import DEFAULT_SEED
 from survquant.inference.wald import ChiSquare, tabulate_tests
+from survquant.regression.fitted_regression import Regression
 from survquant.trials.arm_comparison import Trial, can_compare, fixed_groups
 from survquant.trials.formulas import read_variable
 from survquant.trials.treatment_table import ArmEffects
@@ -104,6 +105,7 @@ def subgroups(
     id: str | None = None,
     cluster: str | None = None,
     seed: int = DEFAULT_SEED,
+    fit: Regression | None = None,
 ) -> Subgroups:
     """Compare the arms within subgroups, and test whether the effect differs between them.
 
@@ -118,6 +120,7 @@ def subgroups(
         id: The column that names the subject, which start-stop rows need.
         cluster: A column that marks related subjects.
         seed: For the bootstrap of a percentile.
+        fit: The formula's Cox or quantile fit to these data, if there is one, to save a refit.
     """
     texts = [by] if isinstance(by, str) else list(dict.fromkeys(by))
     if not 0 < len(texts) <= MOST_VARIABLES:
@@ -136,7 +139,7 @@ def subgroups(
     for (name, factor), variable in zip(factors.items(), variables, strict=False):
         words[name] = naming.quantity(variable) if name in short else name
         words |= {f"{name}[{level}]": naming.level(variable, level) for level in factor.levels}
-    overall = trial.compare(np.ones(len(trial.arms.codes), dtype=bool), trial.arms.codes)
+    overall = trial.compare_all(fit)
     effects = [{"subgroup": OVERALL, "level": "", **row} for row in overall]
     tests, remarks = {}, []
     for name, factor in factors.items():

@@ -11,7 +11,7 @@ import pandas as pd
 from survquant.data.design import INTERCEPT
 from survquant.data.formula import Expression
 from survquant.quantile.fit import QuantileFit
-from survquant.quantile.model import EARLY_SHARE
+from survquant.quantile.model import EARLY_SHARE, plotted_taus
 from survquant.report import sentences, typeset
 from survquant.report.comparisons import Comparison, is_spline
 from survquant.report.draft import Draft
@@ -127,7 +127,7 @@ def effect_heading(draft: Draft) -> str:
     return "Ratio" if log_base(draft) else f"Difference in {draft.study.wording.unit}"
 
 
-def fit_quantiles(draft: Draft, formula: str, taus: list[float] | None, **more: Step) -> Step:
+def fit_quantiles(draft: Draft, formula: str, taus: list[float] | None, **more: Step | int) -> Step:
     request, rows = draft.study.request, draft.models.get("one_row_each", draft.study.rows)
     options = {"data": rows, "taus": taus, "replicates": request.replicates, "seed": request.seed}
     return draft.study.fit("quantile_regression", formula, **options | more)
@@ -138,7 +138,7 @@ def _regression(draft: Draft) -> None:
     formula, changes = study.with_intercept()
     if study.participants.has_split_rows:
         draft.model("one_row_each", study.people.call("merged"))
-    fit = draft.model("quantiles", fit_quantiles(draft, formula, study.request.taus))
+    fit, process = _fit_once(draft, formula)
     step = fit.call("table")
     if reason := _why_no_interval(step.value):
         draft.keep("percentile_regression", step)
@@ -162,13 +162,30 @@ def _regression(draft: Draft) -> None:
         draft.heading("Percentile regression")
     draft.say(*changes)
     with draft.attempt("the coefficient plot"):
-        _coefficient_plots(draft, fit)
+        _coefficient_plots(draft, process)
     _coefficient_table(draft, fit, step)
     _describe_method(draft, fit.value)
 
 
+def _fit_once(draft: Draft, formula: str) -> tuple[Step, Step]:
+    """The fit at the taus of the tables, and at those of the plot. One bootstrap serves both."""
+    study, taus = draft.study, draft.study.request.taus
+    # A large cohort's usual taus already make a smooth curve.
+    is_large = study.participants.sample.rows_used > _LARGE
+    if draft.titles and not (is_large and (taus is None or len(taus) > _FEW_TAUS)):
+        pilot = fit_quantiles(draft, formula, taus, replicates=0).value
+        taus, drawn = pilot.taus.tolist(), plotted_taus(pilot.taus, pilot.model.usable_range)
+        if len(drawn) > len(taus):
+            step = fit_quantiles(draft, formula, drawn.tolist())
+            process = draft.script.keep("process", step, noted=False)
+            return draft.model("quantiles", process.call("at", taus)), process
+    fit = draft.model("quantiles", fit_quantiles(draft, formula, taus))
+    return fit, fit
+
+
 def _describe_method(draft: Draft, fit: QuantileFit) -> None:
     title = fit.title.replace("exact process", "exact process; Huang, 2010")
+    title = title.replace("smoothed process", "smoothed process; He and others, 2022")
     draft.methods.append(f"Percentiles were modelled by {title[0].lower()}{title[1:]}.")
     draft.methods += [note for note in fit.notes() if note.startswith("Intervals")]
 
@@ -187,10 +204,12 @@ def _coefficient_plots(draft: Draft, fit: Step) -> None:
     study, titles = draft.study, draft.titles
     if not titles:
         return
-    # Filling in more taus repeats the bootstrap, which is slow in a large cohort.
-    is_large = study.participants.sample.rows_used > _LARGE and len(fit.value.taus) > _FEW_TAUS
-    options = {"cox": study.is_follow_up, "fill": False if is_large else None}
-    effects = draft.model("effects", draft.drawing.call("percentile_effects", fit, **options))
+    cox: Step | bool = False
+    if study.is_follow_up:  # with the same terms, so usually the report's own Cox model too
+        formula = study.adjusted("any", fit.value.design.formula)
+        cox = draft.script.keep("same_terms", study.fit("cox", formula), noted=False)
+    effects = draft.drawing.call("percentile_effects", fit, cox=cox, fill=False)
+    effects = draft.model("effects", effects)
     response = f"{'log ' * bool(log_base(draft))}{study.time_label.replace('Time', 'time', 1)}"
     is_plain = study.unit and not log_base(draft)
     ylabel = f"Difference ({study.unit})" if is_plain else f"Difference in {response}"

@@ -64,7 +64,8 @@ def _effect_columns(draft: Draft, effects: Step, heading: str) -> dict[str, Cell
 def _analysis_sets(draft: Draft, received: str) -> None:
     study = draft.study
     formula = _formula(draft, study.left_side("cause"))
-    trial = draft.model("trial", study.fit("trial_effects", formula, received=received))
+    step = study.fit("trial_effects", formula, received=received, fit=draft.models.get("cox"))
+    trial = draft.model("trial", step)
     draft.say(
         "Intention to treat, like the sections above, compares the arms as assigned. Per protocol "
         "keeps only follow-up on the assigned treatment. As treated regroups subjects by what "
@@ -89,6 +90,7 @@ def _analysis_sets(draft: Draft, received: str) -> None:
     if "quantiles" in draft.models and "one_row_each" not in draft.models:
         formula, tau = _formula(draft, study.left_side(logged=True)), central_tau(draft)
         options = {"received": received, "tau": tau, "seed": study.request.seed}
+        options |= {"replicates": study.request.replicates, "fit": draft.models["quantiles"]}
         in_time = draft.model("trial_in_time", study.fit("trial_effects", formula, **options))
         heading = "Ratio" if in_time.value.base else f"Difference in {study.wording.unit}"
         caption = f"Effects on {sentences.at_percentile(tau)}, {_arms(draft)}, by analysis set."
@@ -123,7 +125,8 @@ def _set_findings(draft: Draft, switches: str, table: pd.DataFrame) -> None:
 def _subgroups(draft: Draft) -> None:
     study = draft.study
     formula = _formula(draft, study.left_side("cause"))
-    found = draft.model("subgroups", study.fit("subgroups", formula, by=study.request.subgroups))
+    options = {"by": study.request.subgroups, "fit": draft.models.get("cox")}
+    found = draft.model("subgroups", study.fit("subgroups", formula, **options))
     table = draft.keep("subgroups", found.call("table"))
     with draft.attempt("the forest plot"):
         caption = f"Ratios of {hazard_name(draft)} within subgroups, with 95% intervals."
