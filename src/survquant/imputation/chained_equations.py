@@ -11,9 +11,10 @@ from survquant.arrays import Floats, Ints
 from survquant.data.columns import series
 from survquant.data.expressions import Scope
 from survquant.data.formula import Expression
-from survquant.imputation.donors import Multinomial, match_means
+from survquant.imputation.donors import MeanMatching, Multinomial
 from survquant.imputation.outcome_predictors import WorkingCox
 from survquant.imputation.terms import as_predictors
+from survquant.kernels.imputation_models import add_hazards
 
 # The first round draws each column given only those before it, which is already right if the gaps
 # are nested. So the chains settle in fewer rounds than from a start at random.
@@ -41,6 +42,11 @@ class Target:
     values: np.ndarray
     products: list[tuple[Expression, ...]]
     fixed: Floats
+
+    def new_model(self) -> MeanMatching | Multinomial:
+        """The model for one chain."""
+        kind = Multinomial if self.is_factor else MeanMatching
+        return kind(self.values, self.seen >= 0, np.flatnonzero(self.seen < 0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,51 +85,60 @@ class _Chain:
 
     def __init__(self, equations: Equations, random: np.random.Generator) -> None:
         self.equations, self.random = equations, random
-        self.variables = dict(equations.variables)
+        self.variables = {name: block.copy() for name, block in equations.variables.items()}
         self.sources = {t.name: np.arange(len(equations.frame)) for t in equations.targets}
-        self.factors = {target.name: Multinomial() for target in equations.targets}
+        self.models = {target.name: target.new_model() for target in equations.targets}
         self.undrawn = {target.name for target in equations.targets}
         self.slopes: dict[tuple[Expression, ...], Floats] = {}
         self.baselines = np.empty(0)
+        self._ones, self._room = (np.ones((width, len(equations.frame))) for width in (1, 0))
+
+    def _stack(self, blocks: Sequence[Floats], spare: int = 0) -> Floats:
+        """The blocks and some spare columns, in the memory of the last draw, which is cached."""
+        width = sum(map(len, blocks))
+        if len(self._room) < width + spare:
+            self._room = np.empty((width + spare, self._room.shape[1]))
+        np.concatenate(blocks, out=self._room[:width])
+        return self._room[: width + spare]
 
     def improve_working_model(self) -> None:
         blocks = {term: self._product(term) for term in self.equations.terms}
         slopes = np.hstack([self._slopes(term, block) for term, block in blocks.items()])
-        self.baselines = self.equations.working.step(np.vstack(list(blocks.values())), slopes)
+        self.baselines = self.equations.working.step(self._stack(list(blocks.values())), slopes)
         ends = np.cumsum(list(map(len, blocks.values())))
         self.slopes = dict(zip(blocks, np.split(slopes, ends[:-1], axis=1), strict=True))
 
     def _slopes(self, term: tuple[Expression, ...], block: Floats) -> Floats:
         """A term's slopes in the working model, which start again if a draw changes its levels."""
-        start = np.zeros((len(self.equations.working.ends), len(block)))
-        known = self.slopes.get(term, start)
-        return known if known.shape == start.shape else start
+        if (known := self.slopes.get(term)) is not None and known.shape[1] == len(block):
+            return known
+        return np.zeros((len(self.equations.working.ends), len(block)))
 
     def draw(self, target: Target) -> None:
-        seen, chosen = target.seen >= 0, target.seen.copy()
-        if not seen.all():
-            weights = self.random.standard_exponential(len(seen)) * seen
-            weights *= seen.sum() / weights.sum()
-            draw = self.factors[target.name].draw if target.is_factor else match_means
-            donors = draw(self._predictors(target), target.values, weights, seen, self.random)
-            chosen[~seen] = target.seen[donors]
-        units = target.gaps if target.units is None else target.units[target.gaps]
-        self._fill(target, chosen[units])
+        model, donors = self.models[target.name], np.empty(0, dtype=np.int64)
+        if len(model.lacking):
+            weights = self.random.standard_exponential(len(target.seen))
+            weights[model.lacking] = 0
+            weights *= (len(weights) - len(model.lacking)) / weights.sum()
+            donors = model.draw(self._predictors(target), weights, self.random)
+        if target.units is not None:
+            chosen = target.seen.copy()
+            chosen[model.lacking] = target.seen[donors]
+            donors = chosen[target.units[target.gaps]]
+        self._fill(target, donors)
 
     def _predictors(self, target: Target) -> Floats:
         unknown = self.undrawn | {target.name}
+        excluded = {variable for name in unknown for variable in self.equations.derived[name]}
 
         def given(products: list[tuple[Expression, ...]]) -> dict[tuple[Expression, ...], Floats]:
-            known = (one for one in products if all(unknown.isdisjoint(v.columns) for v in one))
-            return {parts: self._product(parts) for parts in known}
+            return {parts: self._product(parts) for parts in filter(excluded.isdisjoint, products)}
 
-        blocks, count = given(self.equations.terms), len(self.equations.frame)
-        scores = np.zeros(self.baselines.shape)
-        for term, block in blocks.items():
-            scores += np.dot(self._slopes(term, block), block)
-        hazards = self.equations.working.predictors(self.baselines, scores)
+        blocks, ends = given(self.equations.terms), len(self.baselines)
         outcomes = given(target.products).values()
-        x = np.vstack([np.ones(count), *blocks.values(), hazards, target.fixed, *outcomes])
+        x = self._stack([self._ones, *blocks.values(), target.fixed, *outcomes], 2 * ends)
+        slopes = np.hstack([np.zeros((ends, 1)), *map(self._slopes, blocks, blocks.values())])
+        add_hazards(x, slopes, self.baselines, self.equations.working.subjects)
         if target.units is None:
             return x
         lengths = self.equations.lengths
@@ -131,15 +146,15 @@ class _Chain:
         return sums / sums[0]
 
     def _product(self, parts: tuple[Expression, ...]) -> Floats:
-        return functools.reduce(_multiply, (self.variables[part] for part in parts))
+        return functools.reduce(_multiply, map(self.variables.__getitem__, parts))
 
     def _fill(self, target: Target, donors: Ints) -> None:
         self.sources[target.name][target.gaps] = donors
         self.undrawn.discard(target.name)
         for variable in self.equations.derived[target.name]:
             if len(variable.columns) == 1:
-                observed = self.equations.variables[variable]
-                self.variables[variable] = observed.take(self.sources[target.name], axis=1)
+                for column in self.variables[variable]:
+                    column[target.gaps] = column[donors]
             else:
                 self.variables[variable] = self._recomputed(variable)
 

@@ -27,6 +27,7 @@ from survquant.inference.parallel import parallel_map, with_progress
 from survquant.inference.resampling import read_seed
 
 MAX_IMPUTATIONS = 1_000
+_ROWS_FOR_THREADS = 4_000
 
 
 def impute(
@@ -97,7 +98,11 @@ def impute(
     study = Study(frame, follow_up, parsed, variables, incomplete, named)
     order = study.order(modelled)
     equations = replace(study, frame=frame.iloc[order], follow_up=follow_up[order]).equations()
-    chains = parallel_map(lambda at: equations.run(np.random.default_rng([seed, at])), range(count))
+    chains = parallel_map(
+        lambda at: equations.run(np.random.default_rng([seed, at])),
+        range(count),
+        is_short=len(rows) < _ROWS_FOR_THREADS,
+    )
     drawn, places = list(with_progress(chains, "Imputing", count)), rows[order]
     return Imputations(
         selection=replace(selection, frame=whole),

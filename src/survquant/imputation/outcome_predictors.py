@@ -10,6 +10,7 @@ hazard, given their other covariates, and a working Cox model supplies that.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -20,10 +21,10 @@ from survquant.data.expressions import Scope
 from survquant.data.outcome import OutcomeTerms, read_outcome
 from survquant.errors import InputError
 from survquant.imputation.terms import column_term
-from survquant.inference.row_products import column_products
+from survquant.kernels.imputation_models import LARGEST_LOG_RATIO
+from survquant.kernels.tall import cross_products
 
 _MOST_CAUSES = 20
-_LARGEST_LOG_RATIO = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,36 +101,26 @@ class WorkingCox:
     line: Timeline
     ends: list[Bools]
     weights: Floats
-    subjects: Ints | None
+    subjects: Ints
+
+    @cached_property
+    def _events(self) -> list[tuple[Floats, Floats]]:
+        """For each way of ending, its weight in each row and at each time."""
+        by_row = (self.weights * end for end in self.ends)
+        return [(own, self.line.total_leaving(own)) for own in by_row]
 
     def step(self, x: Floats, slopes: Floats) -> Floats:
         """Improve the slopes, which are ends by predictors, and give each row's baseline hazard."""
         baselines = []
-        for end, own in zip(self.ends, slopes, strict=True):
-            risks = self.weights * _ratios(own @ x)
-            events = self.line.total_leaving(self.weights * end)
+        for (observed, events), own in zip(self._events, slopes, strict=True):
+            risks = self.weights * np.exp((own @ x).clip(-LARGEST_LOG_RATIO, LARGEST_LOG_RATIO))
             baselines.append(self.line.accrued(ratio(events, self.line.total_at_risk(risks))))
             # Given the baseline, this is Newton's step for a Poisson model, with a ridge.
             expected = baselines[-1] * risks
-            information = column_products(x, expected) + np.eye(len(x))
-            change = np.linalg.solve(information, x @ (self.weights * end - expected) - own)
+            products = cross_products(x, 0, expected, (observed - expected)[None])
+            change = np.linalg.solve(products[:-1] + np.eye(len(x)), products[-1] - own)
             own += change / max(np.std(change @ x), 1)
         return np.array(baselines)
-
-    def predictors(self, baselines: Floats, scores: Floats) -> Floats:
-        """Each subject's cumulative hazards under these log ratios, and a concave form of them."""
-        hazards = baselines * _ratios(scores)
-        if self.subjects is not None:
-            hazards = np.array([np.bincount(self.subjects, one)[self.subjects] for one in hazards])
-        both = np.vstack([hazards, np.log1p(hazards)])
-        both -= both.mean(axis=1, keepdims=True)
-        spread = np.sqrt(np.einsum("ji,ji->j", both, both) / both.shape[1])
-        both *= ratio(1.0, spread[:, None])
-        return both
-
-
-def _ratios(scores: Floats) -> Floats:
-    return np.exp(scores.clip(-_LARGEST_LOG_RATIO, _LARGEST_LOG_RATIO))
 
 
 def _ends(terms: OutcomeTerms, scope: Scope) -> list[Bools]:

@@ -95,7 +95,7 @@ class Study:
             timeline(self.follow_up.time, self.follow_up.entry),
             self.follow_up.ends,
             np.ones(len(people)) if weights is None else weights / weights.mean(),
-            None if subjects is None else people,
+            people,
         )
         # A factor with many levels, such as the hospital, enters through the means of its groups.
         groupings = [

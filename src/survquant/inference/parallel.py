@@ -31,14 +31,17 @@ def thread_count() -> int:
     return os.cpu_count() or 1
 
 
-def parallel_map(function: Callable[[Task], Answer], tasks: Iterable[Task]) -> Iterator[Answer]:
+def parallel_map(
+    function: Callable[[Task], Answer], tasks: Iterable[Task], *, is_short: bool = False
+) -> Iterator[Answer]:
     """Apply a function that releases the GIL to each task, yielding the answers in order.
 
     Only a few tasks are taken ahead, so memory stays flat and an interrupt waits only for those
     that are running. Each call has its own threads, which is what keeps it safe after a fork.
     Split the work by its size and never by `thread_count`, so that answers do not depend on it.
+    Work that `is_short` between its calls of NumPy stays on one thread, as more would only queue.
     """
-    threads = thread_count()
+    threads = 1 if is_short else thread_count()
     with single_blas_thread():
         if threads == 1 or (isinstance(tasks, Sized) and len(tasks) < 2):
             yield from map(function, tasks)

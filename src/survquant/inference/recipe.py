@@ -2,6 +2,7 @@
 
 import functools
 import pickle
+import time
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
@@ -11,6 +12,9 @@ from survquant.inference.parallel import parallel_map, with_progress
 
 Call = TypeVar("Call", bound=Callable[..., Any])
 Answer = TypeVar("Answer")
+
+# A quicker fit spends most of its time in Python, where threads take turns.
+_SECONDS_FOR_THREADS = 0.02
 
 
 def if_picklable(value: Any) -> Any:
@@ -41,9 +45,11 @@ def over_imputations(
         with shared_coding(coding):
             return call(formula, data[at], **own | shared)
 
+    start = time.thread_time()
     first, later = answer(0), range(1, len(data))
+    is_quick = time.thread_time() - start < _SECONDS_FOR_THREADS
     if (taus := getattr(first, "taus", None)) is None:
-        answers = parallel_map(answer, later)
+        answers = parallel_map(answer, later, is_short=is_quick)
     else:
         # A quantile fit's replicates already use every core. Its default taus depend on the data,
         # so the later tables are given those of the first.

@@ -1,11 +1,13 @@
 """Weighted products of a design's rows, from which leverages are worked out in bounded memory."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from survquant.arrays import Floats, Ints, Numbers
 
 BLOCK_ROWS = 8_192
-_CACHED_ROWS = 1_024
+_CACHED_ROWS = 4_096
 
 
 def row_blocks(count: int) -> list[slice]:
@@ -84,15 +86,21 @@ def orthogonal_within(rows: Floats, owners: Ints) -> tuple[Floats, Ints]:
 def column_products(columns: Floats, weights: Floats) -> Floats:
     """X'WX for X laid out as columns by rows, a few rows at a time so that they stay cached."""
     blocks = (slice(at, at + _CACHED_ROWS) for at in range(0, len(weights), _CACHED_ROWS))
-    return np.sum([(columns[:, some] * weights[some]) @ columns[:, some].T for some in blocks], 0)
+    parts = ((columns[:, some] * weights[some]) @ columns[:, some].T for some in blocks)
+    return sum(parts, np.zeros((len(columns), len(columns))))
 
 
-def multinomial_information(columns: Floats, chances: Floats, weights: Numbers = 1.0) -> Floats:
+def multinomial_information(
+    columns: Floats,
+    chances: Floats,
+    weights: Numbers = 1.0,
+    products: Callable[[Floats, Floats], Floats] = column_products,
+) -> Floats:
     """The information on the log odds of each level after the first, whose `chances` are given."""
     levels, width = len(chances), len(columns)
     blocks = np.zeros((levels, width, levels, width))
     for one in range(levels):
         for other in range(one, levels):
             spread = weights * chances[one] * ((one == other) - chances[other])
-            blocks[one, :, other] = blocks[other, :, one] = column_products(columns, spread)
+            blocks[one, :, other] = blocks[other, :, one] = products(columns, spread)
     return blocks.reshape(levels * width, -1)
