@@ -15,6 +15,7 @@ _FIRST = (
 )
 _COMPARISONS = ("Work", "survquant", "Peer", "Peer's time", "Faster by", "Target")
 _LIMITS = ("What", "Measured", "Limit")
+_USUAL_TARGET = 2
 _MISSED = " **missed**"
 
 
@@ -24,7 +25,8 @@ def seconds(value: float) -> str:
 
 def compare(case: Case, peers: bool) -> list[str]:
     ours = case.ours()
-    target = f"{case.target:g}×" if case.target else ""
+    aim = case.target or (_USUAL_TARGET if case.page and case.peer else None)
+    target = f"{aim:g}×" if aim else ""
     if case.peer is None or not peers:
         return [case.work, seconds(ours), "", "", "", target]
     try:
@@ -32,7 +34,7 @@ def compare(case: Case, peers: bool) -> list[str]:
     except AbsentPeerError as absent:
         return [case.work, seconds(ours), case.peer_name, f"skipped: no {absent}", "", target]
     ratio = theirs / ours
-    if case.target and ratio < case.target:
+    if aim and ratio < aim:
         target += _MISSED
     faster = f"{ratio:,.0f}×" if ratio >= 10 else f"{ratio:.2g}×"
     return [case.work, seconds(ours), case.peer_name, seconds(theirs), faster, target]
