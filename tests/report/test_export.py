@@ -156,3 +156,14 @@ def test_a_record_cannot_reach_outside_its_folder(tmp_path):
     record.write_text("[1]")
     with pytest.raises(sq.InputError, match="damaged"):
         save(tmp_path / "out", {"b.csv": b"2"})
+
+
+def test_cells_that_are_no_single_value_are_exported_as_text(tmp_path):
+    table = pd.DataFrame({"hits": [["a", "b"], None], "band": pd.cut([1, 3], [0, 2, 4])})
+    assert sq.table_text(table, "csv").splitlines()[1:] == [
+        """"['a', 'b']","(0, 2]\"""",
+        ',"(2, 4]"',
+    ]
+    stored = pd.read_parquet(sq.export(table, tmp_path / "table.parquet"))
+    assert list(stored["hits"][0]) == ["a", "b"]
+    assert list(stored["band"]) == ["(0, 2]", "(2, 4]"]

@@ -43,8 +43,8 @@ def export(
     """Save a table, a figure or a report in the format that the file's name ends with.
 
     CSV, TSV and Parquet have the tidy table, with every digit. The other formats have the table as
-    a journal prints it, and Excel has both. The file is written whole or not at all, and replaces
-    only one that survquant wrote.
+    a journal prints it, and Excel has both unless the table is too long for Word. The file
+    is written whole or not at all, and replaces only one that survquant wrote.
 
     Args:
         item: A result, any of its tables, a figure, or a report.
@@ -120,6 +120,8 @@ def table_bytes(
         return tidy_bytes(_tidy(item), suffix)
     data = _tidy(item) if suffix == ".xlsx" else None
     excel.check_size(data)
+    if data is not None and not isinstance(item, Result) and data.size > word.MAX_CELLS:
+        return excel.excel_bytes([], data)  # nobody prints a table of this length
     return printed_bytes(_printed(item, labels, level), suffix, data)
 
 

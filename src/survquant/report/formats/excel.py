@@ -1,9 +1,10 @@
 """Excel workbooks: a sheet for each table and figure. Text is never written as a formula."""
 
+import functools
 import io
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import pandas as pd
@@ -97,15 +98,26 @@ class _Writer:
         else:
             sheet.write_string(row, column, text, look)
 
-    def _figure(self, sheet: Any, row: int, column: int, text: str, look: dict[str, Any]) -> None:
-        """A plain figure becomes a number, which shows just as it was printed."""
-        if not (found := _NUMBER.fullmatch(text)):
-            self._text(sheet, row, column, text, self._format(**look))
-            return
-        code = "#,##0" if "," in text else "0"
-        code += f".{'0' * len(found['decimals'])}" if found["decimals"] else ""
-        value = float(text.replace(",", "").replace("−", "-"))
-        sheet.write_number(row, column, value, self._format(**look, num_format=f"{code};−{code}"))
+    def _cells(
+        self, sheet: Any, column: int, are_figures: bool, rules: dict[str, Any]
+    ) -> Callable[[int, str], None]:
+        """Writes a column's cell in a row. A plain figure is a number, shown as it was printed."""
+        look = rules | ({"align": "right"} if are_figures else {"align": "left"})
+        plain = self._format(**look, indent=int(column > 0 and not are_figures))
+
+        @functools.cache
+        def number_format(has_commas: bool, decimals: int) -> Any:
+            code = "#,##" * has_commas + "0" + f".{'0' * decimals}" * bool(decimals)
+            return self._format(**look, num_format=f"{code};−{code}")
+
+        def write(row: int, text: str) -> None:
+            if not (are_figures and (found := _NUMBER.fullmatch(text))):
+                self._text(sheet, row, column, text, plain)
+                return
+            shown = number_format("," in text, len(found["decimals"] or ""))
+            sheet.write_number(row, column, float(text.replace(",", "").replace("−", "-")), shown)
+
+        return write
 
     def _line(self, sheet: Any, row: int, words: str, widths: list[float], kind: str) -> None:
         """Words across all the columns, in a row that is tall enough for them."""
@@ -141,16 +153,16 @@ class _Writer:
             self._line(
                 sheet, 0, f"{part.label}. " * bool(part.number) + part.words, widths, "heading"
             )
+        pairs = zip(grid.shapes, widths, strict=True)
+        wraps = any(_lines(text, width) > 1 for texts, width in pairs for text in texts)
         for row, texts in enumerate([tuple(grid.header), *rows]):
-            rules: dict[str, Any] = {"bottom": 1} if row in (0, len(rows)) else {}
-            rules |= {"top": 1, "bold": True, "valign": "bottom"} if row == 0 else {}
-            for at, text in enumerate(texts):
-                if grid.figures[at]:
-                    self._figure(sheet, top + row, at, text, rules | {"align": "right"})
-                else:
-                    look = self._format(**rules, align="left", indent=min(at, 1))
-                    self._text(sheet, top + row, at, text, look)
-            if (lines := max(map(_lines, texts, widths), default=1)) > 1:
+            if row in (0, 1, len(rows)):
+                rules: dict[str, Any] = {"bottom": 1} if row in (0, len(rows)) else {}
+                rules |= {"top": 1, "bold": True, "valign": "bottom"} if row == 0 else {}
+                cells = [self._cells(sheet, *column, rules) for column in enumerate(grid.figures)]
+            for write, text in zip(cells, texts, strict=True):
+                write(top + row, text)
+            if (wraps or not row) and (lines := max(map(_lines, texts, widths), default=1)) > 1:
                 sheet.set_row(top + row, min(_LINE * lines, _TALLEST_ROW))
         sheet.freeze_panes(top + 1, 0)
         sheet.repeat_rows(top)

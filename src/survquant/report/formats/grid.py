@@ -22,6 +22,8 @@ _FIGURES = re.compile(
 _LABELS = ("Term", "Variable", "Group", "Marker", "Level", "Value")
 _LONGEST_WORD = 14.0
 _COMFORTABLE = 11.0
+# All digits are equally wide, so a long column of figures has only a few widths to work out.
+_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 
 
 def holds_figures(place: int, heading: object, texts: Sequence[str]) -> bool:
@@ -63,6 +65,12 @@ class Grid:
         return list(zip(*self.columns, strict=True))
 
     @cached_property
+    def shapes(self) -> list[set[str]]:
+        """Each column's distinct cells, if digits are not told apart."""
+        joined = ("\n".join(texts).encode().translate(_AS_ZEROS) for texts in self.columns)
+        return [set(text.decode().split("\n")) for text in joined]
+
+    @cached_property
     def natural(self) -> list[float]:
         """The widths at which no cell wraps, and a heading takes about two lines at most."""
         return [
@@ -71,7 +79,7 @@ class Grid:
                 0.6 * ems(heading) if ems(heading) > 9 else ems(heading),
                 *map(ems, texts),
             )
-            for heading, texts in zip(self.header, self.columns, strict=True)
+            for heading, texts in zip(self.header, self.shapes, strict=True)
         ]
 
     @cached_property
@@ -86,7 +94,7 @@ class Grid:
                     for one in texts
                 ),
             )
-            for heading, texts, figures in zip(self.header, self.columns, self.figures, strict=True)
+            for heading, texts, figures in zip(self.header, self.shapes, self.figures, strict=True)
         ]
 
     def needs(self) -> float:

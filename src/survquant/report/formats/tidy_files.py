@@ -1,7 +1,9 @@
 """A tidy table with every digit, as CSV, TSV or Parquet."""
 
 import io
+from contextlib import suppress
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,8 +15,9 @@ _FORMULA = r"^(\s*[-=+@\x{FF0D}\x{FF1D}\x{FF0B}\x{FF20}]|[\t\r\n])"
 
 def tidy_bytes(table: pd.DataFrame, suffix: str) -> bytes:
     names = pa.array([str(name) for name in table.columns], pa.string())
-    columns, file = [_as_arrow(column) for _, column in table.items()], io.BytesIO()
-    if suffix == ".parquet":
+    is_parquet, file = suffix == ".parquet", io.BytesIO()
+    columns = [_as_arrow(column, has_lists=is_parquet) for _, column in table.items()]
+    if is_parquet:
         from pyarrow import parquet
 
         parquet.write_table(pa.table(columns, names.to_pylist()), file)
@@ -25,17 +28,29 @@ def tidy_bytes(table: pd.DataFrame, suffix: str) -> bytes:
     return file.getvalue()
 
 
-def _as_arrow(column: pd.Series) -> pa.Array:
-    try:
+def _as_arrow(column: pd.Series, *, has_lists: bool) -> pa.Array:
+    """Cells for which the file has no type, such as intervals or mixed labels, become text."""
+    with suppress(pa.ArrowException, OverflowError):
         values = pa.array(column, from_pandas=True)
-    except (pa.ArrowInvalid, pa.ArrowTypeError):  # labels of several types
-        values = pa.array(column.map(str, na_action="ignore"), pa.string(), from_pandas=True)
-    return values.cast(values.type.value_type) if pa.types.is_dictionary(values.type) else values
+        if pa.types.is_dictionary(values.type):
+            values = values.dictionary_decode()
+        kind = values.type
+        is_plain = pa.types.is_primitive(kind) or pa.types.is_decimal(kind) or _is_text(kind)
+        if is_plain or (has_lists and kind.num_fields):
+            return values
+    # NumPy would abridge a long array.
+    cells = (cell.tolist() if isinstance(cell, np.ndarray) else cell for cell in column)
+    pairs = zip(cells, column.isna(), strict=True)
+    return pa.array([None if is_gap else str(value) for value, is_gap in pairs], pa.string())
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    return pa.types.is_string(kind) or pa.types.is_large_string(kind)
 
 
 def _inert(values: pa.Array) -> pa.Array:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    if not (pa.types.is_string(values.type) or pa.types.is_large_string(values.type)):
+    if not _is_text(values.type):
         return values
     risky = pc.match_substring_regex(values, _FORMULA)
     if not pc.any(risky).as_py():
