@@ -64,14 +64,17 @@ def test_held_out_scores_are_those_of_refits_made_by_hand(cohort):
         {"ties": "breslow"},
     ],
 )
-def test_the_compiled_bootstrap_is_the_whole_call_on_the_drawn_rows(cohort, options, monkeypatch):
+@pytest.mark.parametrize(
+    ("asked", "tolerance"),
+    [({"times": [2, 6.5, 99], "bootstrap": 6}, 1e-3), ({"times": [2, 6.5], "repeats": 1}, 1e-6)],
+)
+def test_compiled_refits_are_the_whole_call(cohort, options, asked, tolerance, monkeypatch):
     fit = sq.cox(FORMULA, cohort(120, whole=True), **options)
-    asked = {"times": [2, 6.5, 99], "bootstrap": 6}
     with monkeypatch.context() as patch:
         patch.setattr(CoxResult, "refit", lambda *_, **__: pytest.fail("refitted"))
         fast = fit.validate(**asked).table()
     monkeypatch.setattr(CoxResult, "_recipe", Regression._recipe)
-    assert_frame_equal(fast, fit.validate(**asked).table(), atol=1e-3)
+    assert_frame_equal(fast, fit.validate(**asked).table(), atol=tolerance)
 
 
 @pytest.mark.parametrize("way", [{}, {"bootstrap": 60}])

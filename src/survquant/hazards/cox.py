@@ -14,7 +14,7 @@ from survquant.hazards.forecasts import Forecasts
 from survquant.hazards.frailty.frailty_estimates import fit_frailty
 from survquant.hazards.frailty.shared_frailty import SharedFrailty
 from survquant.hazards.model_checks import Diagnostics
-from survquant.hazards.optimism import quick_optimism
+from survquant.hazards.quick_refits import QuickRefits
 from survquant.hazards.significance import Estimates
 from survquant.hazards.solver import solve
 from survquant.hazards.study import Study, read_study
@@ -49,7 +49,7 @@ class CoxResult(Diagnostics, Forecasts):
         is_plain = all(part is None for part in particular) and not self.courses
         if not (is_plain and self.converged) or self.estimates.penalised or self.infinite:
             return recipe
-        return replace(recipe, shortcut=partial(quick_optimism, self._sweep, cohort))
+        return replace(recipe, shortcut=partial(QuickRefits, self._sweep, cohort))
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -4,7 +4,7 @@ A `Regression` has defaults for all of it. One with markers overrides `_encode`,
 the formula's columns, and `_recipe`, to choose them again from fewer patients.
 """
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -72,6 +72,18 @@ class Prognosis:
         return Prognosis(np.concatenate([one.known for one in each]), *parts)
 
 
+class Shortcut(ABC):
+    """Fast refits of one model. What they cannot settle is left to its `Recipe`."""
+
+    @abstractmethod
+    def optimism(self, multipliers: Floats) -> Floats:
+        """From bootstrap samples, as multipliers of the rows, to each score's optimism or NaN."""
+
+    @abstractmethod
+    def hold_out(self, shares: Floats) -> Prognosis | None:
+        """The predictions for the rows that have a share held out, from a fit to the rest."""
+
+
 @dataclass(frozen=True, eq=False)
 class Recipe:
     """How a model was made, so that it can be made again without some of its patients.
@@ -82,8 +94,7 @@ class Recipe:
             outcome, such as imputing, screening and tuning, and may skip the intervals.
         features: What such a model takes as `features=` to predict the other rows of `data`.
         is_flexible: Whether it can follow its own patients closely even without markers.
-        shortcut: For some times, a fast call from bootstrap samples, as multipliers of the rows'
-            weights, to each one's optimism in every score. A sample that it cannot settle is NaN.
+        shortcut: From the times at which it is judged to refits that skip the formula.
         complete: From held-out rows to the same rows with their gaps filled, for a pooled model.
     """
 
@@ -91,7 +102,7 @@ class Recipe:
     refit: Callable[..., "Predictor"]
     features: Any = None
     is_flexible: bool = False
-    shortcut: Callable[[Floats], Callable[[Floats], Floats]] | None = None
+    shortcut: Callable[[Floats], Shortcut] | None = None
     complete: Callable[[pd.DataFrame], pd.DataFrame] | None = None
 
 

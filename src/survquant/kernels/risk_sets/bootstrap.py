@@ -13,8 +13,6 @@ from survquant.kernels.risk_sets.one_covariate import sweep_one_covariate
 from survquant.kernels.risk_sets.ordered_pairs import weigh_lower_ranks
 
 _MOST_STEPS = 30
-# The squared length of a step, in standard errors, that is far below the bootstrap's own noise.
-_SETTLED = 1e-4
 
 
 class Rows(NamedTuple):
@@ -68,13 +66,14 @@ def refit_samples(
     inverse: Floats,
     weights: Floats,
     counts: Floats,
+    settled: float,
     log_risks: Floats,
     hazards: Floats,
 ) -> None:
     """Move each sample's `log_risks` from the cohort's solution to its own, and fill its `hazards`.
 
     Each step uses the cohort's `inverse` information, which a sample hardly changes. A sample whose
-    steps do not settle, as when it loses a rare level, gets hazards of NaN.
+    squared steps, in standard errors, do not fall to `settled` gets hazards of NaN.
     """
     width, typical = x.shape[1], 0.0
     for row in rows.cases:  # sampling weights scale the information, but count no further events
@@ -93,14 +92,14 @@ def refit_samples(
                 for k in range(width):
                     step[j] += inverse[j, k] * score[k]
                 length += step[j] * score[j] / typical
-            if not length > _SETTLED:
+            if not length > settled:
                 break
             for row in range(len(x)):
                 change = 0.0
                 for j in range(width):
                     change += step[j] * x[row, j]
                 log_risk[row] += change
-        if not length <= _SETTLED:
+        if not length <= settled:
             hazards[sample, 0] = np.nan
 
 

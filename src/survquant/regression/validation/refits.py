@@ -1,6 +1,6 @@
 """Validation with no new patients: cross-validation, and the bootstrap's estimate of optimism."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -9,9 +9,10 @@ import pandas as pd
 
 from survquant.arrays import Bools, Floats, Ints
 from survquant.data.design import Design
+from survquant.data.estimated_weights import WEIGHT_COLUMN
 from survquant.errors import InputError
 from survquant.inference.parallel import parallel_map, with_progress
-from survquant.regression.predictor import Predictor, Prognosis, Recipe
+from survquant.regression.predictor import Predictor, Prognosis, Recipe, Shortcut
 from survquant.regression.validation.metrics import Forecast, Judge, Points
 from survquant.regression.validation.observed import Observed
 from survquant.regression.validation.splits import Deck, multiplied
@@ -38,18 +39,17 @@ def cross_validate(
     """
     lines: list[tuple[Ints, Ints, Floats]] = []
     parts, failures, skipped = list[list[Prognosis]](), list[str](), np.zeros(len(held[0]), bool)
-    unbounded = 0
+    predictors, unbounded = [_fold_predictor(*one, points) for one in contenders], 0
     for fold, shares in enumerate(with_progress(held, "Cross-validating", len(held))):
         rows = np.flatnonzero(shares)
         try:
-            refits = [_refit_without(*one, shares) for one in contenders]
-            found = [_hold_out(*one, shares, points) for one in refits]
+            found, are_unbounded = zip(*(predict(shares) for predict in predictors), strict=True)
         except InputError as error:
             failures.append(str(error))
             continue
         kept = np.logical_and.reduce([predicted(one) for one in found])
         skipped[rows[~kept]] = True
-        unbounded += refits[0][0]._is_unbounded
+        unbounded += are_unbounded[0]
         if kept.any():
             lines.append((rows[kept], np.full(kept.sum(), fold), shares[rows[kept]]))
             parts.append([one.select(kept) for one in found])
@@ -72,8 +72,25 @@ def cross_validate(
     return stacked, places, [Prognosis.stack(own) for own in zip(*parts, strict=True)], notes
 
 
-def _refit_without(model: Predictor, recipe: Recipe, shares: Floats) -> Contender:
-    return recipe.refit(multiplied(recipe.data, 1 - shares, model.named)), recipe
+def _shortcut(recipe: Recipe, points: Points, times: Floats) -> Shortcut | None:
+    return recipe.shortcut(times) if recipe.shortcut and not len(points.taus) else None
+
+
+def _fold_predictor(
+    model: Predictor, recipe: Recipe, points: Points
+) -> Callable[[Floats], tuple[Prognosis, bool]]:
+    """From the shares that a fold holds out to their predictions, and if its fit is unbounded."""
+    # Propensity weights must be estimated again without the fold.
+    is_weighted = WEIGHT_COLUMN in model.named.values()
+    shortcut = None if is_weighted else _shortcut(recipe, points, points.all_times)
+
+    def predict(shares: Floats) -> tuple[Prognosis, bool]:
+        if shortcut and (found := shortcut.hold_out(shares)):
+            return found, False
+        fit = recipe.refit(multiplied(recipe.data, 1 - shares, model.named))
+        return _hold_out(fit, recipe, shares, points), fit._is_unbounded
+
+    return predict
 
 
 def _hold_out(fit: Predictor, recipe: Recipe, shares: Floats, points: Points) -> Prognosis:
@@ -118,7 +135,7 @@ def optimism(
 ) -> tuple[Floats, list[str]]:
     """By how much each score is better in a bootstrap sample than in the cohort, on average."""
     (model, recipe), points = contender, judge.points
-    shortcut = recipe.shortcut(points.times) if recipe.shortcut and not len(points.taus) else None
+    shortcut = _shortcut(recipe, points, points.times)
     is_scored = ~np.isnan(apparent)
 
     def refit(multipliers: Floats) -> Floats | str:
@@ -134,7 +151,7 @@ def optimism(
         samples = np.array([deck.draw(seed, replicate) for replicate in batch])
         if shortcut is None:
             return list(map(refit, samples))
-        pairs = zip(samples, shortcut(samples), strict=True)
+        pairs = zip(samples, shortcut.optimism(samples), strict=True)
         return [refit(one) if np.isnan(gaps[is_scored]).any() else gaps for one, gaps in pairs]
 
     size = max(_ROWS_PER_TASK // len(deck.units), 1) if shortcut else 1

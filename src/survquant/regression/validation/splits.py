@@ -14,7 +14,7 @@ from survquant.regression.validation.observed import Observed
 MAX_FOLDS = 50
 
 
-def shares_held(first: Floats, copies: Floats, folds: int) -> Floats:
+def shares_held(first: np.ndarray, copies: np.ndarray, folds: int) -> Floats:
     """The share of each row that each fold holds out, when subjects are dealt to folds in turn.
 
     A row stands for `copies` subjects, of whom the first is dealt at the turn `first`.
@@ -60,11 +60,13 @@ class Deck:
     def deal(self, folds: int, repeats: int, seed: int) -> Iterator[Floats]:
         """For each fold of each repeat, the share of each row held out. Folds share the events."""
         check_folds(folds, self.copies.sum())
+        copies = self.copies.astype(np.int64)  # whole numbers divide far faster
         for repeat in range(repeats):
             order = np.random.default_rng([seed, repeat]).permutation(len(self.copies))
             order = order[np.argsort(self.has_case[order], kind="stable")]
-            first = (np.cumsum(self.copies[order]) - self.copies[order])[np.argsort(order)]
-            yield from shares_held(first, self.copies, folds)[:, self.units]
+            first = np.empty_like(order)
+            first[order] = np.cumsum(copies[order]) - copies[order]
+            yield from shares_held(first, copies, folds)[:, self.units]
 
     def draw(self, seed: int, replicate: int) -> Floats:
         """What multiplies each row's weight in a bootstrap sample."""
