@@ -137,3 +137,11 @@ def test_a_large_cohort_counts_all_its_subjects_behind_a_curve():
     fit = sq.quantile_regression("Surv(time, event) ~ x1", data, taus=0.1, replicates=0)
     groups = np.array([[1.0, 0], [1, 1]])
     assert_allclose(fit.sides.evidence.everyone.behind(groups), [6_000, 3_000])
+
+
+def test_a_contrast_has_the_same_degrees_of_freedom_among_many():
+    random = np.random.default_rng(0)
+    x, contrasts = (np.c_[np.ones(n), random.lognormal(size=(n, 3))] for n in (300, 600))
+    leverage = Leverage.of(x, Units(300, np.arange(300) % 20, clustered=True, dependent=True))
+    few, many = (leverage.student(contrasts[:count], "sandwich") for count in (10, 600))
+    assert_allclose(many.df[:10], few.df)

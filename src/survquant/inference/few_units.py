@@ -158,12 +158,8 @@ class Leverage:
         """
         if not len(self.rows):
             return self
-        width, units = self.rows.shape[1], np.split(np.arange(len(self.rows)), self.starts[1:])
+        width, mixed = self.rows.shape[1], self._mixed_forms()
         upper = np.triu_indices(width)
-        forms = np.array(
-            [((self.rows[at].T * self.signs[at]) @ self.rows[at])[upper] for at in units]
-        )
-        mixed = np.linalg.qr(forms, "r")
         rotation = np.linalg.qr(
             np.random.default_rng(0).standard_normal((len(mixed), len(mixed)))
         ).Q
@@ -173,21 +169,36 @@ class Leverage:
         rows, starts = axes.swapaxes(1, 2).reshape(-1, width), np.arange(len(mixed)) * width
         return replace(self, rows=rows, signs=signs.ravel(), starts=starts)
 
+    def _mixed_forms(self) -> Floats:
+        """The upper triangles of as few quadratic forms as have the units' sum of squares."""
+        units = np.split(np.arange(len(self.rows)), self.starts[1:])
+        upper = np.triu_indices(self.rows.shape[1])
+        forms = [((self.rows[at].T * self.signs[at]) @ self.rows[at])[upper] for at in units]
+        return np.asarray(np.linalg.qr(np.array(forms), "r"))
+
     def student(self, contrasts: Floats, method: Method) -> Student:
         """Satterthwaite's t for each row of `contrasts`. It is NaN if one unit decides the row."""
         if not len(self.rows) or not len(contrasts):
             return NORMAL
         seen, concentration = np.empty((2, len(contrasts)))
-        step = max(2**20 // len(self.rows), 1)
+        # For many contrasts, as in predictions, the forms can be far less work than the rows.
+        left, right = np.triu_indices(self.rows.shape[1])
+        work = len(left) * min(len(left), len(self.starts))
+        by_forms = len(contrasts) > max(len(self.starts), 500) and work < 100 * len(self.rows)
+        forms = self._mixed_forms() * (1 + (left < right)) if by_forms else None
+        step = max(2**20 // len(left if by_forms else self.rows), 1)
         for start in range(0, len(contrasts), step):
             some = slice(start, start + step)
             whitened = contrasts[some] @ self.root
             variances = np.sum(whitened @ self.meat * whitened, axis=1)
             whitened /= np.sqrt(np.where(variances > 0, variances, 1))[:, None]
             seen[some] = 1 - np.sum(whitened @ self.absorbed * whitened, axis=1)
-            shares = (self.rows @ whitened.T) ** 2 * self.signs[:, None]
-            if len(self.starts) < len(shares):
-                shares = np.add.reduceat(shares, self.starts)
+            if forms is not None:
+                shares = forms @ (whitened.T[left] * whitened.T[right])
+            else:
+                shares = (self.rows @ whitened.T) ** 2 * self.signs[:, None]
+                if len(self.starts) < len(shares):
+                    shares = np.add.reduceat(shares, self.starts)
             concentration[some] = np.einsum("ik,ik->k", shares, shares)
         return _student(seen, concentration, 1, method, self.count)
 
