@@ -28,7 +28,7 @@ from survquant.quantile.percentile_predictions import (
     predict_percentiles,
 )
 from survquant.quantile.percentile_regression import PercentileRegression
-from survquant.quantile.questions.distribution import Distribution, distribution_of
+from survquant.quantile.questions.distribution import Distribution, distribution_of, without_bands
 from survquant.quantile.questions.mean_curve import mean_curves
 from survquant.quantile.questions.person import carried_survival, predict_survival
 from survquant.regression.contract import Uncertain
@@ -214,7 +214,8 @@ class QuantileFit(PercentileRegression):
         return np.where(self.response.is_beyond(values), np.nan, values.clip(self.response.floor))
 
     def _point_survival(self, rows: Covariates, times: Floats) -> Floats:
-        return carried_survival(self.distribution, rows.x, times)
+        whole = without_bands(self.model) if "model" in vars(self) else self.distribution
+        return carried_survival(whole, rows.x, times)
 
     def _recipe(self, features: Any) -> Recipe:
         recipe = super()._recipe(features)

@@ -113,13 +113,21 @@ def distribution_of(model: QuantileModel) -> Distribution:
     return _KNOWN[model]
 
 
-def _work_out(model: QuantileModel) -> Distribution:
+def without_bands(model: QuantileModel) -> Distribution:
+    """A distribution with the same estimates, which spares the replicates if they are not known."""
+    return _KNOWN[model] if model in _KNOWN else _work_out(model, has_bands=False)
+
+
+def _work_out(model: QuantileModel, *, has_bands: bool = True) -> Distribution:
     bounds = np.array(model.cohort.outcome.bounds())
     times, known = np.unique(bounds[np.isfinite(bounds)]), np.isfinite(bounds).all(axis=0)
     observed = np.union1d(bounds[:, known], times[[0, -1]])
     exact = _exact_planes(model)
     taus = choose_taus(model, exact or _sketch(model), len(times))
-    estimate, replicates, span = resample(model, taus)
+    if not has_bands:
+        model = replace(model, resampling=replace(model.resampling, replicates=0))
+    # The exact steps need no estimates on the grid, so its first tau stands in for it.
+    estimate, replicates, span = resample(model, taus[:1] if exact and not has_bands else taus)
     usable = np.count_nonzero(~np.isnan(replicates.values), axis=(1, 2)) > 0
     replicates = replicates[usable & (usable.sum() >= (1 - MOST_FAILED) * len(usable))]
     planes, x = exact or join_planes(taus, estimate, _pivot(model)), model.cohort.x
