@@ -14,6 +14,7 @@ from survquant.inference.row_products import multinomial_information
 _NO_GAIN = 1e-10
 # Near a finite maximum such a step is tiny. Towards infinity, it still moves some log odds by 1.
 _STILL_MOVING = 0.01
+_SAFE_EXPONENT = 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,42 +23,46 @@ class Multinomial:
 
     Attributes:
         x: An intercept, and then uncorrelated covariates with a variance of 1.
-        groups: Each subject's group, counted from 0.
+        members: For each group, 1 for its subjects and 0 for the others.
         coefficients: Those of each later group's log odds against the first.
         log_chances: The log of each subject's chance of being in each group.
     """
 
     x: Floats
-    groups: Ints
+    members: Floats
     coefficients: Floats
     log_chances: Floats
     chances: Floats
 
     @classmethod
-    def at(cls, x: Floats, groups: Ints, coefficients: Floats) -> "Multinomial":
-        logs = np.zeros((len(coefficients) + 1, len(groups)))
+    def at(cls, x: Floats, members: Floats, coefficients: Floats) -> "Multinomial":
+        logs = np.zeros(members.shape)
         np.matmul(coefficients, x, out=logs[1:])
-        logs -= logs.max(axis=0)
-        chances = np.exp(logs)
+        if logs.max() > _SAFE_EXPONENT:
+            logs -= logs.max(axis=0)
+            chances = np.exp(logs)
+        else:
+            chances = np.ones(logs.shape)
+            np.exp(logs[1:], out=chances[1:])
         total = chances.sum(axis=0)
         chances /= total
         logs -= np.log(total)
-        return cls(x, groups, coefficients, logs, chances)
+        return cls(x, members, coefficients, logs, chances)
 
     def of_own_group(self, by_group: Floats) -> Floats:
-        return by_group.take(self.groups * len(self.groups) + np.arange(len(self.groups)))
+        return np.einsum("gi,gi->i", self.members, by_group)
 
     @cached_property
     def log_likelihood(self) -> float:
-        return float(self.of_own_group(self.log_chances).sum())
+        return float(np.vdot(self.members, self.log_chances))
 
     def surplus(self, shares: Floats) -> Floats:
         """For each later group, whether a subject is in it, less the subject's share in it."""
-        return (self.groups == np.arange(1, len(self.chances))[:, None]) - shares[1:]
+        return self.members[1:] - shares[1:]
 
     def by_coefficient(self, by_group: Floats) -> Floats:
         """Derivatives by each later group's log odds, as subjects by coefficients."""
-        return (by_group[:, None] * self.x).reshape(-1, len(self.groups)).T
+        return (by_group[:, None] * self.x).reshape(-1, self.x.shape[1]).T
 
     def information(self) -> Floats:
         return multinomial_information(self.x, self.chances[1:])
@@ -79,12 +84,17 @@ def fit_multinomial(covariates: Floats, groups: Ints) -> tuple[Multinomial, bool
     returned then gives them almost no chance of it.
     """
     x, sizes = _standardised(covariates), np.bincount(groups)
+    members = 1.0 * (groups == np.arange(len(sizes))[:, None])
     start = np.zeros((len(sizes) - 1, len(x)))
     start[:, 0] = np.log(sizes[1:] / sizes[0])
 
     def step_from(model: Multinomial) -> tuple[Floats, float]:
         score = (model.surplus(model.chances) @ x.T).ravel()
-        step = np.linalg.lstsq(model.information(), score, 1e-15)[0]
+        if model.coefficients is start:  # all have the same chances, and x is orthonormal
+            spread = np.diag(sizes[1:]) - np.outer(sizes[1:], sizes[1:] / len(groups))
+            step = np.linalg.solve(spread, score.reshape(start.shape)).ravel()
+        else:
+            step = np.linalg.lstsq(model.information(), score, 1e-15)[0]
         return step.reshape(start.shape).astype(np.float64), float(step @ score)
 
     def line(
@@ -93,16 +103,16 @@ def fit_multinomial(covariates: Floats, groups: Ints) -> tuple[Multinomial, bool
         origin, floor = model.coefficients, model.log_likelihood * (1 + 1e-12)
 
         def along(share: float) -> Multinomial | None:
-            other = Multinomial.at(x, groups, origin + share * step[0])
+            other = Multinomial.at(x, members, origin + share * step[0])
             return other if other.log_likelihood >= floor else None
 
         return along
 
-    model = Multinomial.at(x, groups, start)
+    model = Multinomial.at(x, members, start)
     for _, model, (step, gain) in newton(model, step_from, line):  # noqa: B020
         if gain < _NO_GAIN:
             is_finite = bool(np.abs(step @ x).max() < _STILL_MOVING)
-            return Multinomial.at(x, groups, model.coefficients + step), is_finite
+            return Multinomial.at(x, members, model.coefficients + step), is_finite
     return model, False
 
 

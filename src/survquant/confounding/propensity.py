@@ -169,7 +169,7 @@ def _weigh(model: Multinomial, target: Target, treated: int) -> tuple[Floats, Fl
     """
     logs = model.log_chances
     if target == "ate":
-        log_density, shares = np.zeros(len(model.groups)), model.chances
+        log_density, shares = np.zeros(logs.shape[1]), model.chances
     elif target == "att":
         log_density, shares = logs[treated], 1.0 * (np.arange(len(logs)) == treated)[:, None]
     else:  # h is one over the sum of the inverse chances
