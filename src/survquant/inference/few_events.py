@@ -96,7 +96,8 @@ class Headcount:
     @cached_property
     def least(self) -> float:
         """The lowest headcount that any combination of the coefficients has."""
-        return float(max(np.linalg.eigvalsh(self.sizes)[0], 0) ** (1 / self.power))
+        lowest = np.linalg.eigvalsh(self.sizes).min(initial=np.inf)
+        return float(max(lowest, 0) ** (1 / self.power))
 
     def through(self, rests_on: Floats) -> "Headcount":
         """The same counts for new coefficients. Row j of `rests_on` is coefficient j's contrast."""

@@ -61,7 +61,7 @@ def _fill_intervals(
     for at in np.flatnonzero(normal):
         # The replicates' triangular factor gives every row's standard error in one product.
         planes, centre = replicates.values[:, at], estimate[at]
-        factor = np.linalg.qr(planes - planes.mean(axis=0), "r")
+        factor = np.linalg.qr(planes - planes.mean(axis=0)).R
         error = np.sqrt(squared_lengths(x, factor.T) / (count - 1))
         done = pending[at] & (error > 1e-8 * np.abs(centre))
         error[~done] = np.nan

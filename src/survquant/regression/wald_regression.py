@@ -75,6 +75,8 @@ class Effects:
         student = NORMAL if self.leverage is None else self.leverage.student(rows, self.method)
         if len(rows) > rows.shape[1] > 0 and self.events.least >= AMPLE_EVENTS:
             return student  # no row can be short of events, so none need be counted
+        if self.events.least >= AMPLE_EVENTS:
+            return student
         return allow_for_events(student, self.events.behind(rows))
 
     def joint_student(self, rows: Floats, method: Method | None) -> Student:
@@ -82,6 +84,8 @@ class Effects:
         student = NORMAL
         if self.leverage is not None and method is not None:
             student = self.leverage.joint_student(rows, method)
+        if self.events.least >= AMPLE_EVENTS:
+            return student
         return allow_for_events_jointly(student, self.events.behind(rows))
 
     @cached_property
