@@ -16,7 +16,6 @@ from scipy import special
 from survquant.arrays import Bools, Floats, Ints, Numbers
 from survquant.inference.parallel import parallel_map
 from survquant.inference.row_products import (
-    BLOCK_ROWS,
     inverse_root,
     orthonormaliser,
     row_blocks,
@@ -29,6 +28,7 @@ from survquant.io.saved_models import saveable
 
 AMPLE_EVENTS = 9
 FEWEST_EVENTS = 3
+_SAMPLED_ROWS, _ROWS_IN_A_TASK = 2_048, 8_192
 
 FEW_AROUND = f"no interval: under {FEWEST_EVENTS} events below it or subjects at risk above it"
 
@@ -78,8 +78,8 @@ class Headcount:
         A count above `AMPLE_EVENTS` may be too low, so it says only that there are that many.
         """
         counts = units.counts()
-        if len(rows) > BLOCK_ROWS:
-            drawn = rows[:: len(rows) // (BLOCK_ROWS // 4)]
+        if len(rows) > _SAMPLED_ROWS:
+            drawn = rows[:: max(len(rows) // _SAMPLED_ROWS, 4)]
             sample = cls.exact(design(drawn), counts[drawn], power)
 
             def is_ordinary(some: slice) -> bool:
@@ -87,9 +87,8 @@ class Headcount:
 
             # A sample nearly always has enough already, but it may miss a far value on which one
             # estimate rests. No row's leverage is higher among all the rows than against a sample.
-            if sample.least > AMPLE_EVENTS and all(
-                list(parallel_map(is_ordinary, row_blocks(len(rows))))
-            ):
+            tasks = row_blocks(len(rows), _ROWS_IN_A_TASK)
+            if sample.least > AMPLE_EVENTS and all(list(parallel_map(is_ordinary, tasks))):
                 return sample
         return cls.exact(design(rows), counts[rows], power)
 

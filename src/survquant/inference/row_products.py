@@ -6,13 +6,13 @@ import numpy as np
 
 from survquant.arrays import Floats, Ints, Numbers
 
-BLOCK_ROWS = 8_192
+_COPIED_ROWS = 1_024
 _CACHED_ROWS = 4_096
 
 
-def row_blocks(count: int) -> list[slice]:
-    """Runs of rows that are few enough to copy."""
-    return [slice(start, start + BLOCK_ROWS) for start in range(0, count, BLOCK_ROWS)]
+def row_blocks(count: int, size: int = _COPIED_ROWS) -> list[slice]:
+    """Runs of rows, by default so short that a copy of one stays in the processor's cache."""
+    return [slice(start, start + size) for start in range(0, count, size)]
 
 
 def transformed(x: Floats, transform: Floats) -> Floats:
