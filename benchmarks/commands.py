@@ -10,9 +10,15 @@ from functools import partial
 import numpy as np
 
 import survquant as sq
-from benchmarks.harness import Case, Limit, r_peer, timed
+from benchmarks.harness import Case, Limit, Timer, r_peer, timed
 
 LUNG = ["-m", "survquant", "analyze", "lung", "Surv(time, event) ~ sex"]
+LIBRARIES = "import numba, pandas, formulaic, scipy.special, matplotlib.figure"
+COMMANDS = {
+    "fit cox": ["fit", "cox", *LUNG[-2:]],
+    "fit quantile": ["fit", "quantile", *LUNG[-2:]],
+    "compile": ["compile"],
+}
 SUBGROUPS_IN_R = """
 coxph(Surv(time, event) ~ x1 + x2, d)
 for (by in c("x3", "x5")) {
@@ -33,6 +39,10 @@ def run(*arguments: str, cold: bool = False) -> None:
         subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)
 
 
+def over_imports(timer: Timer) -> float:
+    return timer() / timed(partial(run, "-c", LIBRARIES))()
+
+
 def write_report(formula: str, data: object) -> None:
     with tempfile.TemporaryDirectory() as folder:
         sq.analyze(formula, data).write(folder)
@@ -41,9 +51,14 @@ def write_report(formula: str, data: object) -> None:
 def cases() -> Iterator[Case | Limit]:
     yield Limit("`import survquant`", timed(partial(run, "-c", "import survquant")), " s", 1)
     yield Limit("`survquant --help`", timed(partial(run, "-m", "survquant", "--help")), " s", 0.5)
-    yield Limit("The lung report", timed(partial(run, *LUNG)), " s", 4)
-    first_run = timed(partial(run, *LUNG, cold=True), warm=False)
-    yield Limit("The lung report, first run", first_run, " s", 25)
+    for name, is_first, most in (("first run", True, 6), ("later runs", False, 1.5)):
+        ratio = partial(over_imports, timed(partial(run, *LUNG, cold=is_first), warm=not is_first))
+        work = f"The lung report, {name}, over the time to import its libraries"
+        yield Limit(work, ratio, "×", most, page=True)
+    for name, command in COMMANDS.items():
+        first_run = timed(partial(run, "-m", "survquant", *command, cold=True), warm=False)
+        yield Case(f"`{name}`, first run", first_run)
+        yield Case(f"`{name}`, later runs", timed(partial(run, "-m", "survquant", *command)))
 
     formula = "Surv(time, event) ~ x1 + x2"
     for n in (150, 5_000, 100_000):

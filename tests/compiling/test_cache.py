@@ -69,8 +69,14 @@ def test_a_folder_that_cannot_be_written_is_read_and_new_kernels_go_to_the_next(
 ):
     assert is_compiled_anew()
     write = cache._write
+
+    def write_elsewhere(path, content):
+        if path.parent == folder:
+            raise OSError(errno.EROFS, "Read-only file system")
+        write(path, content)
+
     monkeypatch.setattr(cache, "folders", lambda: [folder, tmp_path / "own"])
-    monkeypatch.setattr(cache, "_write", lambda to, code: to.parent != folder and write(to, code))
+    monkeypatch.setattr(cache, "_write", write_elsewhere)
     assert [is_compiled_anew(value=x) for x in (3.0, 3, 3)] == [False, True, False]
     assert len(list((tmp_path / "own").iterdir())) == 1
 

@@ -55,6 +55,16 @@ def datasets() -> None:
         terminal.say(", ".join(survquant.datasets.load(name).columns), style="dim", indent=2)
 
 
+@command(app, "compile")
+def compile_ahead() -> None:
+    """Compile every model now, as for a container or a cluster, so that no later run has to."""
+    from survquant.compiling.processes import compile_everything
+
+    terminal.say("Compiling for this machine, which takes about a minute.", aside=True)
+    compile_everything()
+    terminal.say("Every model is compiled.")
+
+
 def _spare_modules_from_collection() -> None:
     """Keep the garbage collector from searching what imports make, which lasts until the end.
 

@@ -77,20 +77,10 @@ def plain_errors(options: Collection[str]) -> Iterator[None]:
 @contextmanager
 def announce_compiling() -> Iterator[None]:
     """Say once that kernels are being compiled, since that is a long silence."""
-    from numba.core import event
+    from survquant.kernels.jit import on_first_compile
 
-    class Announcer(event.Listener):
-        has_spoken = False
-
-        def on_start(self, _: event.Event) -> None:
-            if not self.has_spoken:
-                self.has_spoken = True
-                say("Compiling for this machine. Later runs skip this step.", aside=True)
-
-        def on_end(self, _: event.Event) -> None:
-            pass
-
-    with event.install_listener("numba:compile", Announcer()):
+    words = "Compiling for this machine. Later runs skip this step."
+    with on_first_compile(lambda: say(words, aside=True)):
         yield
 
 

@@ -30,6 +30,9 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 # Those of numba's settings that change the machine code, such as NUMBA_BOUNDSCHECK.
 _SETTINGS = ("BOUNDSCHECK", "DEBUGINFO_DEFAULT", "LOOP_VECTORIZE", "OPT", "SLP_VECTORIZE")
 
+failures: list[str] = []
+"""For each kernel that this process could not keep, the reason."""
+
 
 def folders() -> list[Path]:
     """Where kernels are kept. All are read, and the first that can be is written to."""
@@ -57,10 +60,16 @@ class KernelCache(NullCache):
         if compiled.library.has_dynamic_globals:  # addresses that hold only in this process
             return
         name = self._file_name(signature, compiled.target_context)
-        content = serialize.dumps(compiled._reduce())
+        # The last part is the Python objects that steps hold. Ours hold none, and looking for them
+        # would import much of numba's compiler.
+        content = serialize.dumps((*compiled._reduce()[:-1], ()))
         for folder in folders():
-            if _write(folder / name, content):
+            try:
+                _write(folder / name, content)
                 return
+            except OSError as error:
+                failure = f"{error.strerror}: {str(folder)!r}"
+        failures.append(failure)
 
     def _file_name(self, signature: Any, context: Any) -> str:
         source = Path(self._function.__code__.co_filename)
@@ -98,16 +107,13 @@ def _read(path: Path) -> bytes | None:
     return content if hashlib.sha256(content).digest() == checksum else None
 
 
-def _write(path: Path, content: bytes) -> bool:
-    """Write a file whole or not at all, and say which."""
+def _write(path: Path, content: bytes) -> None:
+    """Write a file whole or not at all."""
     partial = path.with_suffix(f".{uuid.uuid4().hex[:12]}.part")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         partial.write_bytes(hashlib.sha256(content).digest() + content)
         partial.replace(path)
-    except OSError:
-        return False
     finally:
         with suppress(OSError):
             partial.unlink()
-    return True

@@ -2,9 +2,11 @@
 
 import functools
 import gc
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
+from numba.core import event
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
 
@@ -44,6 +46,23 @@ def step_kernel(function: Function) -> Function:
 def strict_step_kernel(function: Function) -> Function:
     """The same, with strict floating-point order."""
     return _kernel(function, fastmath=False, _nrt=False)
+
+
+@contextmanager
+def on_first_compile(action: Callable[[], None]) -> Iterator[None]:
+    """Within the block, take an action once, when a kernel is first missing from the cache."""
+    waiting = [action]
+
+    class Listener(event.Listener):
+        def on_start(self, _: event.Event) -> None:
+            if waiting:
+                waiting.pop()()
+
+        def on_end(self, _: event.Event) -> None:
+            pass
+
+    with event.install_listener("numba:compile", Listener()):
+        yield
 
 
 class Kernel(CPUDispatcher):

@@ -8,7 +8,7 @@ it is linked into a kernel that Python calls.
 from types import SimpleNamespace
 from typing import Any
 
-from llvmlite.binding import Linkage
+from llvmlite.binding import Linkage, parse_assembly
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 
@@ -40,6 +40,11 @@ class _KernelLibrary(JITCodeLibrary):
         for function in self._final_module.functions:
             if function.linkage == Linkage.linkonce_odr:
                 function.linkage = Linkage.internal
+
+    def _get_module_for_linking(self) -> Any:
+        """Just the functions' names. Nothing links to a kernel, and all its code loads slowly."""
+        names = (function.name for function in self.get_defined_functions())
+        return parse_assembly("\n".join(f'@"{name}" = global i8 0' for name in names))
 
 
 class KernelCompiler(Compiler):

@@ -7,6 +7,7 @@ from typing import Literal, get_args
 
 from numpy.typing import ArrayLike
 
+from survquant.compiling.processes import compiling_alongside
 from survquant.confounding.propensity import Target
 from survquant.curves.trend import Trend
 from survquant.data.arguments import as_names, read_count, read_numbers, read_taus
@@ -251,8 +252,9 @@ def analyze(
     source = load(data, sheet=sheet, decimal=decimal, missing=missing, encoding=encoding)
     script = Script()
     draft = Draft(plan(request, source, script), script)
-    for section in _SECTIONS:
-        section.write(draft)
+    with compiling_alongside("report"):
+        for section in _SECTIONS:
+            section.write(draft)
     return replace(_finished(draft), formats=wanted)
 
 

@@ -102,8 +102,8 @@ class Distribution:
             np.zeros((len(planes), len(x), len(times))),
             self.planes.missing(self.taus),
         )
-        rows = np.ascontiguousarray(x)
-        failed_shares(planes, drift, self.taus, missing, rows, slack, self.nudged(times), shares)
+        rows, taus = np.ascontiguousarray(x), np.ascontiguousarray(self.taus)
+        failed_shares(planes, drift, taus, missing, rows, slack, self.nudged(times), shares)
         return shares
 
 
