@@ -67,3 +67,12 @@ def test_what_has_no_meaning_is_refused(mgus):
     bladder = sq.datasets.load("bladder")
     with pytest.raises(sq.InputError, match="followed after an event"):
         sq.cumulative_incidence("Surv(start, stop, event) ~ 1", bladder, id="id")
+
+
+def test_gray_matches_r_cmprsk_with_many_groups_and_strata():
+    """R: cuminc(time, cause, group, stratum)$Tests."""
+    i = np.arange(1_200)
+    data = {"time": 1 + i * 37 % 331 + i % 12 * 3, "cause": (i * i + i // 7) % 3}
+    formula = "Surv(time, cause) ~ group + strata(stratum)"
+    fit = sq.cumulative_incidence(formula, data | {"group": i % 12, "stratum": i % 5})
+    assert_allclose(fit.gray_test()["statistic"], [6.20328084766, 16.42533062709], rtol=1e-9)

@@ -75,3 +75,16 @@ def test_subjects_whose_percentile_is_past_the_follow_up_still_count():
     fit = sq.quantile_regression(FORMULA, data, taus=[0.17, 0.2, 0.23], replicates=0)
     effects = implied_effects(fit.model, "cox", fit.taus)[1]
     assert_allclose(effects[["g", "z"]], fit.coefficients[["g", "z"]], rtol=0.08)
+
+
+@pytest.mark.parametrize("name", ["cox", "aft"])
+def test_a_true_model_stays_on_the_fit_up_to_the_end_of_follow_up(name):
+    """Counting the censored in full put the line a quarter too high."""
+    data = proportional(30_000, slope=0.7)
+    data["end"] = np.random.default_rng(1).uniform(0, 9, len(data))
+    data = data.assign(
+        event=data.eval("event & (time < end)"), time=data[["time", "end"]].min(axis=1)
+    )
+    fit = sq.quantile_regression(FORMULA, data, taus=[0.5, 0.65], replicates=0)
+    effects = implied_effects(fit.model, name, fit.taus)[1]
+    assert_allclose(effects[["g", "z"]], fit.coefficients[["g", "z"]], rtol=0.06)

@@ -176,6 +176,7 @@ class Needs:
         undo_logs: Read `Surv(log(time), event)` as `Surv(time, event)`, once it is checked, for a
             model that depends only on the order of the times.
         at_entry: The call describes subjects as they enter, so their dropout needs no weights.
+        copies: The model's peak of memory, as a multiple of its design matrix.
     """
 
     name: str
@@ -184,6 +185,7 @@ class Needs:
     specials: Collection[str] = ()
     undo_logs: bool = False
     at_entry: bool = False
+    copies: float = 3
 
 
 def read_cohort(
@@ -252,6 +254,8 @@ def read_cohort(
         replace(parsed, terms=()) if is_curve else parsed,
         scope,
         intercept=needs.covariates == "intercept",
+        copies=needs.copies,
+        takes_strata=needs.covariates == "baseline" and "strata" in needs.specials,
     )
     if len(design.names) > (first := int(design.intercept)):
         centre = design.intercept or needs.covariates == "baseline"

@@ -24,14 +24,13 @@ from survquant.data.columns import (
     refuse_rows,
     refuse_unseen,
 )
+from survquant.data.design_size import check_size
 from survquant.data.expressions import Scope
 from survquant.data.formula import Expression, Formula
 from survquant.errors import InputError, listing, nearest
 
 INTERCEPT = "Intercept"
 MAX_LEVELS = 500
-MAX_COLUMNS = 2_000
-MAX_CELLS = 1_000_000_000
 
 Levels = tuple[Hashable, ...]
 
@@ -164,21 +163,24 @@ class Design:
         return _recode(cross(factors), self.strata, "strata()", scope)
 
 
-def build_design(formula: Formula, scope: Scope, *, intercept: bool) -> tuple[Design, Covariates]:
+def build_design(
+    formula: Formula,
+    scope: Scope,
+    *,
+    intercept: bool,
+    copies: float = 4,
+    takes_strata: bool = False,
+) -> tuple[Design, Covariates]:
     """Learn the coding from complete rows.
 
     Without `intercept`, factors are coded as if there were one, since a baseline absorbs it.
+    `copies` and `takes_strata` are as for `check_size`.
     """
     values = {part: _read_variable(part, scope) for part in formula.variables}
     terms = _lay_out(formula, values, intercept)
-    width = terms[-1].columns.stop if terms else 0
-    if width > MAX_COLUMNS or width * len(scope.index) > MAX_CELLS:
-        raise InputError(
-            f"The formula makes {width:,} columns for {len(scope.index):,} rows. The limits are "
-            f"{MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells. For many markers, use screen."
-        )
-    names = tuple(name for term in terms for name in _column_names(term, values))
     levels = {part.label: v.levels for part, v in values.items() if isinstance(v, Factor)}
+    check_size(terms, levels, len(scope.index), copies, takes_strata=takes_strata)
+    names = tuple(name for term in terms for name in _column_names(term, values))
     factors = {part: scope.labels(part).trimmed() for part in formula.strata}
     levels |= {_key(part): factor.levels for part, factor in factors.items()}
     strata = cross({part.label: factor for part, factor in factors.items()}) if factors else None
@@ -246,8 +248,8 @@ def _check_level_count(factor: Factor, label: str) -> None:
         raise InputError(
             f"{label!r} has {count:,} different values in {len(factor.codes):,} rows, too many "
             f"for groups (the limit is {MAX_LEVELS}, and several rows in each). If it is an ID, "
-            "pass it as id= or cluster=. If it is a measurement, group it with cut() or "
-            "quantile_groups()."
+            "pass it as id= or cluster=. If it marks sites or matched sets, a Cox model takes it "
+            "in strata(). If it is a measurement, group it with cut() or quantile_groups()."
         )
 
 

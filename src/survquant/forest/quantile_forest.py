@@ -23,7 +23,7 @@ from survquant.regression.validation.check_loss import CheckLoss
 
 MAX_SUBJECTS = 5_000_000
 MAX_TAUS = 100
-_NEEDS = Needs("quantile_forest", ["right"], "baseline")
+_NEEDS = Needs("quantile_forest", ["right"], "baseline", copies=1.5)
 _MOST_SCORED = 10_000
 
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from survquant.arrays import Floats, Ints, Singles
-from survquant.data.design import MAX_COLUMNS
+from survquant.data.design_size import MAX_COLUMNS
 from survquant.errors import InputError
 from survquant.inference.convex import Convex
 from survquant.kernels.penalised.descent import Penalty

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from survquant.arrays import Floats, Ints, Singles
 from survquant.data.arguments import as_names
-from survquant.data.design import MAX_CELLS
+from survquant.data.design_size import MAX_CELLS
 from survquant.data.samples import SampleMatch, as_text
 from survquant.errors import InputError, listing
 from survquant.inference.parallel import parallel_map, with_progress

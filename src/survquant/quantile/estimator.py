@@ -8,6 +8,7 @@ import pandas as pd
 
 from survquant.arrays import Bools, Floats, Ints
 from survquant.data.cohort import Cohort
+from survquant.data.memory import require_memory
 from survquant.errors import InputError
 from survquant.inference.resampling import read_replicates, read_seed
 from survquant.io.saved_models import saveable
@@ -27,6 +28,13 @@ class Resampling:
     @classmethod
     def read(cls, replicates: object, seed: object, kind: str) -> "Resampling":
         return cls(read_replicates(replicates), read_seed(seed), kind)
+
+    def check_room(self, taus: int, width: int) -> None:
+        """Refuse more replicates than fit in memory, with the copies that a table makes of them."""
+        # Each tau also keeps four square matrices, which count the events around it.
+        numbers = taus * width * (7 * self.replicates + 4 * width * bool(self.replicates))
+        work = f"{self.replicates:,} replicates of {width:,} coefficients at {taus:,} taus"
+        require_memory(numbers, work, "Ask for fewer replicates or taus.")
 
 
 @saveable

@@ -14,6 +14,7 @@ from survquant.arrays import Bools, Floats
 from survquant.data.arguments import read_taus
 from survquant.data.columns import Frame
 from survquant.data.design import Covariates
+from survquant.data.memory import require_memory
 from survquant.errors import InputError, listing
 from survquant.inference.few_units import describe_units
 from survquant.inference.replicates import Resampled
@@ -170,6 +171,9 @@ class QuantileFit(PercentileRegression):
 
     def _covariance(self) -> Floats:
         """The covariance of the replicates, across terms and taus."""
+        count = self.solution.estimate.values.size
+        remedy = "Take it at fewer taus, with at()."
+        require_memory(2 * count**2, f"The covariance of {count:,} estimates", remedy)
         values = self.resampled()
         known, draws = (
             ~np.isnan(values.std_error()).ravel(),

@@ -40,6 +40,7 @@ class QuantileModel:
         return self.cohort.frame()
 
     def solve(self, taus: Floats) -> Solution:
+        self.resampling.check_room(len(taus), self.cohort.x.shape[1])
         return self.estimator.solve(taus, self.resampling)
 
     @functools.cached_property

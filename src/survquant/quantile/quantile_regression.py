@@ -34,7 +34,7 @@ _METHODS_WITH = {
     'resampling="sandwich"': ("laplace",),
 }
 _INCOMPLETE: tuple[Kind, ...] = ("entry", "interval")
-_NEEDS = Needs("quantile_regression", ("right", "left", *_INCOMPLETE), "intercept")
+_NEEDS = Needs("quantile_regression", ("right", "left", *_INCOMPLETE), "intercept", copies=4)
 # A pivot of the exact process costs the square of the number of coefficients, and each replicate
 # makes about one for every subject. A pass of the smoothed process costs only their number.
 _MOST_EXACT_WORK = 5_000_000

@@ -29,7 +29,7 @@ from survquant.quantile.model import observed_range, plotted_taus, round_taus
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_NEEDS = Needs("unconditional_quantile_regression", ("right", "left"), "intercept")
+_NEEDS = Needs("unconditional_quantile_regression", ("right", "left"), "intercept", copies=4)
 _UNDETERMINED = "not reached by every kind of subject, or no later time to measure the density by"
 
 
@@ -153,6 +153,7 @@ def unconditional_quantile_regression(
 
 
 def _solve(regression: InfluenceRegression, taus: Floats, resampling: Resampling) -> Resampled:
+    resampling.check_room(len(taus), regression.cohort.x.shape[1])
     estimate = regression.estimate(taus)
     if not resampling.replicates:
         return Resampled(estimate, np.empty((0, *estimate.shape)))

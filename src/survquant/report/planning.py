@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from survquant.data.columns import Factor, series
+from survquant.data.design_size import check_size
 from survquant.data.expressions import Scope
 from survquant.data.formula import Expression, Formula, parse_formula
 from survquant.data.outcome import outcome_terms
@@ -24,6 +25,7 @@ from survquant.trials.formulas import read_variable
 from survquant.trials.participants import Participants
 
 MOST_GROUPS = 12
+_COPIES_OF_DESIGN = 9  # that a report's models and diagnostics hold at once
 
 
 def plan(request: Request, source: Loaded, script: Script) -> Study:
@@ -57,6 +59,8 @@ def plan(request: Request, source: Loaded, script: Script) -> Study:
         data = script.keep("data", LIBRARY.call("with_labels", data, request.labels))
     extra = [name for name in dict.fromkeys(extra) if name not in formula.columns]
     people = script.keep("people", _participants(request, data, extra))
+    design, count = people.value.cohort.design, people.value.sample.rows_used
+    check_size(design.terms, design.levels, count, _COPIES_OF_DESIGN, takes_strata=True)
     rows = script.keep("cohort", people.get("data"))
     if exposure is None or group is not None:
         group, groups = _find_groups(people.value, group)
