@@ -11,9 +11,9 @@ import survquant
 from survquant.cli import fit, terminal
 from survquant.cli.analyze import analyze
 from survquant.cli.options import command
-from survquant.cli.predict import predict
+from survquant.cli.predict_command import predict
 from survquant.cli.screen_command import screen
-from survquant.cli.validate import validate
+from survquant.cli.validate_command import validate
 
 app = typer.Typer(
     no_args_is_help=True,

@@ -149,7 +149,7 @@ class PropensityWeights(Result, EstimatedWeights):
 
     def plot(self) -> "Figure":
         """The balance of each covariate, beside the overlap of the groups' propensity scores."""
-        from survquant.plots.weighting import plot_weighting
+        from survquant.plots.balance_and_overlap import plot_weighting
 
         first, tables = self._tables[0], self._tables
         chances = np.hstack([one.chances for one in tables])

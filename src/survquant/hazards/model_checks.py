@@ -130,7 +130,7 @@ class Diagnostics(Fitted):
             transform: The scale of the time axis, as in `ph_test`.
             terms: The terms to draw. By default, all.
         """
-        from survquant.plots.hazards import plot_schoenfeld
+        from survquant.plots.cox_checks import plot_schoenfeld
 
         self._check_terms()
         sets = self._problem.sets
@@ -154,7 +154,7 @@ class Diagnostics(Fitted):
             covariate: A term of the model, or any column of the data as a series. By default,
                 the linear predictor.
         """
-        from survquant.plots.hazards import plot_deviance
+        from survquant.plots.cox_checks import plot_deviance
 
         self._check_terms()
         problem = self._problem
@@ -185,7 +185,7 @@ class Diagnostics(Fitted):
 
     def plot_influence(self) -> "Figure":
         """|dfbeta| against time with its slope, which shows whether late rows dominate."""
-        from survquant.plots.hazards import plot_influence
+        from survquant.plots.cox_checks import plot_influence
 
         self._check_terms()
         sets = self._problem.sets

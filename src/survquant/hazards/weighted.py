@@ -137,7 +137,7 @@ class WeightedCoxResult(Diagnostics, Forecasts):
 
     def plot_weights(self) -> "Figure":
         """The weights against time, beside the equal weights of ordinary Cox regression."""
-        from survquant.plots.hazards import plot_weights
+        from survquant.plots.cox_checks import plot_weights
 
         table = self.weights()
         named = table.assign(weighting=table["weighting"].map(_display_name))

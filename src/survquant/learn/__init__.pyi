@@ -5,4 +5,4 @@ from .penalised_estimators import PenalisedCoxRegressor as PenalisedCoxRegressor
 from .penalised_estimators import PenalisedQuantileRegressor as PenalisedQuantileRegressor
 from .scores import concordance as concordance
 from .scores import explained_loss as explained_loss
-from .selection import ScreenSelector as ScreenSelector
+from .screen_selector import ScreenSelector as ScreenSelector

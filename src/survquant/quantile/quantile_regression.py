@@ -23,7 +23,7 @@ from survquant.quantile.methods.laplace import Laplace, read_scale, scale_column
 from survquant.quantile.methods.powell import Powell, read_limits
 from survquant.quantile.methods.smoothed import WIDE, SmoothedProcess, default_step
 from survquant.quantile.model import QuantileModel, observed_taus
-from survquant.quantile.result import QuantileResult
+from survquant.quantile.quantile_result import QuantileResult
 
 METHODS = ("auto", "exact", "portnoy", "peng-huang", "smoothed", "laplace", "powell")
 _METHODS_WITH = {

@@ -2,16 +2,22 @@
 
 import typer
 
-from survquant.cli.fit import curves, hazards, penalised_models, percentiles, propensity_command
+from survquant.cli.fit import (
+    curve_commands,
+    hazard_commands,
+    penalised_command,
+    percentile_commands,
+    propensity_command,
+)
 from survquant.cli.options import command
 
 app = typer.Typer(no_args_is_help=True, help="Fit one model and print its table.")
 
 for _model in (
-    *curves.MODELS,
-    *percentiles.MODELS,
-    *hazards.MODELS,
-    penalised_models.penalised,
+    *curve_commands.MODELS,
+    *percentile_commands.MODELS,
+    *hazard_commands.MODELS,
+    penalised_command.penalised,
     propensity_command.propensity,
 ):
     command(app)(_model)

@@ -66,7 +66,7 @@ class LackOfFit(Check):
         Args:
             tau: One of the tested taus. By default, the paths are averaged over them all.
         """
-        from survquant.plots.diagnostics import plot_cumulated
+        from survquant.plots.quantile_checks import plot_cumulated
 
         if not self.paths:
             raise InputError(f"There is nothing to plot. {self.remarks[0]}")

@@ -51,7 +51,7 @@ class Worm(Check):
 
     def plot(self) -> "Figure":
         """One panel for each group. The worm of a good fit stays near zero."""
-        from survquant.plots.diagnostics import plot_worms
+        from survquant.plots.quantile_checks import plot_worms
 
         rows = self.rows.assign(group=self.rows["group"].map(self.group_words))
         return plot_worms(rows, self.naming.column(self.by), self.level)

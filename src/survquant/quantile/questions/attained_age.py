@@ -23,7 +23,7 @@ from survquant.errors import InputError, check_choice
 from survquant.inference.result import Result
 from survquant.quantile.percentile_predictions import RAISED
 from survquant.quantile.quantile_regression import quantile_regression
-from survquant.quantile.result import QuantileResult
+from survquant.quantile.quantile_result import QuantileResult
 from survquant.regression.population import Population
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from survquant.cli import terminal
 from survquant.cli.options import Horizon, Reading, Subjects, Taus, feature_files, numbers, option
 from survquant.cli.output import Output
-from survquant.cli.predict import Features, SavedModel, load_predictor
+from survquant.cli.predict_command import Features, SavedModel, load_predictor
 from survquant.errors import InputError
 
 
