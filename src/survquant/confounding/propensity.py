@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,14 +15,18 @@ from survquant.confounding.multinomial import Multinomial, fit_multinomial
 from survquant.confounding.propensity_result import PropensityWeights, WeightedTable
 from survquant.confounding.remedies import remedy
 from survquant.data.columns import Frame, as_frame
-from survquant.data.estimated_weights import EstimatedWeights, Matched, WeightedRows, fingerprint
+from survquant.data.estimated_weights import (
+    EstimatedWeights,
+    Matched,
+    Target,
+    WeightedRows,
+    fingerprint,
+)
 from survquant.data.estimation import Estimation
 from survquant.data.imputed import Imputed
 from survquant.errors import InputError, check_choice, nearest
 from survquant.inference.recipe import over_imputations
 from survquant.kernels.blas import single_blas_thread
-
-Target = Literal["ate", "att", "overlap"]
 
 
 def propensity_weights(

@@ -7,7 +7,7 @@ Sorting or filtering a table cannot then give a patient somebody else's weight.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,9 @@ from survquant.arrays import Floats, Ints
 from survquant.data.columns import Frame, absent_columns, as_floats, refuse_rows, series
 from survquant.data.estimation import Estimation
 from survquant.errors import InputError, listing
+
+Target = Literal["ate", "att", "overlap"]
+"""Whom propensity weights make each group resemble."""
 
 # The name under which a cohort keeps these weights among its columns.
 WEIGHT_COLUMN = "propensity weight"

@@ -16,7 +16,7 @@ from survquant.inference.wald import Student, critical_value
 from survquant.penalised_models.families import QuantileFamily
 from survquant.penalised_models.training import Training
 from survquant.screening.added_terms import with_terms
-from survquant.screening.joint import MOST_MARKERS, MOST_SPLITS
+from survquant.screening.catalogue import MOST_MARKERS, MOST_SPLITS
 from survquant.screening.sample_splitting import aggregate
 
 Answer = TypeVar("Answer")

@@ -12,7 +12,6 @@ from survquant.curves.event_counts import event_table
 from survquant.data.cohort import Cohort
 from survquant.errors import check_choice
 from survquant.hazards.cox import cox
-from survquant.parametric.aft import aft
 from survquant.quantile.coefficients import moved_coefficients, split_space
 from survquant.quantile.linear_program.rows import whiten
 from survquant.quantile.model import QuantileModel
@@ -177,6 +176,8 @@ def _cox(model: QuantileModel, fit: Any) -> _Hazards:
 
 
 def _weibull(model: QuantileModel) -> _Hazards:
+    from survquant.parametric.aft import aft
+
     options: dict[str, Any] = model.cohort.named
     fit, outcome = (
         aft(model.cohort.design.formula.text, model.data, **options),

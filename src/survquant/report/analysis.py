@@ -3,20 +3,19 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from itertools import chain
+from types import ModuleType
 from typing import Literal, get_args
 
 from numpy.typing import ArrayLike
 
 from survquant.compiling.processes import compiling_alongside
-from survquant.confounding.propensity import Target
 from survquant.curves.trend import Trend
 from survquant.data.arguments import as_names, read_count, read_numbers, read_taus
 from survquant.data.columns import Frame
-from survquant.data.estimated_weights import EstimatedWeights
+from survquant.data.estimated_weights import EstimatedWeights, Target
 from survquant.data.imputed import Imputed
 from survquant.data.naming import Labels, flat_labels
 from survquant.errors import InputError, check_choice
-from survquant.imputation.impute import MAX_IMPUTATIONS
 from survquant.inference.resampling import (
     DEFAULT_REPLICATES,
     DEFAULT_SEED,
@@ -39,7 +38,6 @@ from survquant.report.sections import (
     diagnostics,
     doses,
     hazards,
-    marker_screen,
     methods,
     missing_values,
     other_terms,
@@ -47,14 +45,12 @@ from survquant.report.sections import (
     percentiles,
     proportionality,
     side_by_side,
-    signature,
     trial,
     weighting,
 )
 from survquant.report.sentences import capital
 from survquant.report.source import load
-from survquant.screening.catalogue import METHODS
-from survquant.screening.joint import MOST_MARKERS, MOST_SPLITS
+from survquant.screening.catalogue import METHODS, MOST_MARKERS, MOST_SPLITS
 
 MOST_TAUS = 99
 MOST_PERIODS = 12
@@ -76,9 +72,6 @@ _SECTIONS = (
     trial,
     other_terms,
     diagnostics,
-    marker_screen,
-    signature,
-    methods,
 )
 
 
@@ -253,9 +246,17 @@ def analyze(
     script = Script()
     draft = Draft(plan(request, source, script), script)
     with compiling_alongside("report"):
-        for section in _SECTIONS:
+        for section in _sections(request):
             section.write(draft)
     return replace(_finished(draft), formats=wanted)
+
+
+def _sections(request: Request) -> tuple[ModuleType, ...]:
+    if request.features is None:
+        return (*_SECTIONS, methods)
+    from survquant.report.sections import marker_screen, signature  # these load all of screening
+
+    return (*_SECTIONS, marker_screen, signature, methods)
 
 
 def _refuse_results(data: object, sampling_weights: object) -> None:
@@ -274,6 +275,8 @@ def _refuse_results(data: object, sampling_weights: object) -> None:
 
 def _read_imputations(imputations: int | None, auxiliary: str | Sequence[str]) -> int | None:
     if imputations is not None:
+        from survquant.imputation.impute import MAX_IMPUTATIONS
+
         return read_count("imputations", imputations, 2, MAX_IMPUTATIONS)
     if as_names(auxiliary):
         raise InputError("auxiliary= applies only with imputations=.")

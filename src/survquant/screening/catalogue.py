@@ -7,6 +7,8 @@ from types import ModuleType
 from typing import Any
 
 UNITS = {"unit": "unit", "sd": "SD", "iqr": "interquartile range"}
+# The limits of a joint model of the best markers.
+MOST_MARKERS, MOST_SPLITS = 50, 1_000
 
 _HAZARD_EFFECT = "Log hazard ratio per {per}"
 

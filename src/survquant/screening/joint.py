@@ -19,7 +19,7 @@ from survquant.kernels.screen.statuses import Status
 from survquant.regression.dose_response import DoseResponse
 from survquant.regression.fitted_regression import Regression
 from survquant.regression.interaction import Interaction
-from survquant.screening.catalogue import UNITS
+from survquant.screening.catalogue import MOST_MARKERS, MOST_SPLITS, UNITS
 from survquant.screening.chosen_markers import Markers, fit_model
 from survquant.screening.inputs import ScreenInputs
 from survquant.screening.joint_predictions import Chosen, Signature
@@ -30,8 +30,6 @@ from survquant.screening.selection_intervals import either
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-MOST_MARKERS = 50
-MOST_SPLITS = 1_000
 _CONFIRMED = 0.05
 _LEFT_OUT = "left out: it cannot be estimated beside the covariates and the better markers"
 _NAIVE = "includes a selected marker, so it has only naive limits"

@@ -35,8 +35,6 @@ _INTERACTION_CAPTIONS = {
 
 def write(draft: Draft) -> None:
     """Add the screen. The user asked for it, so a fault in its input stops the whole report."""
-    if draft.study.request.features is None:
-        return
     draft.section("Marker screen", before=first_analysis(draft))
     screen = draft.model("screen", _screen(draft))
     result = screen.value

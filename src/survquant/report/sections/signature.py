@@ -24,7 +24,7 @@ _MEASURES = {
 
 def write(draft: Draft) -> None:
     request = draft.study.request
-    if request.features is None or not request.markers:
+    if not request.markers:
         return
     draft.section("Prognostic signature", before=first_analysis(draft))
     with draft.attempt("the signature"):
