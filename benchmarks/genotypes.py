@@ -3,8 +3,6 @@
 The files take about 4 GB of the temporary folder.
 """
 
-import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
 from functools import cache
@@ -14,7 +12,7 @@ import numpy as np
 
 import survquant as sq
 from benchmarks.harness import Case, Limit, r_peer, timed
-from benchmarks.screening import PEAK_MEMORY
+from benchmarks.screening import peak_memory
 from studies import biobank
 
 FORMULA = biobank.formula()
@@ -77,9 +75,7 @@ def _cases(folder: Path) -> Iterator[Case | Limit]:
         return r_peer(code, data, packages="survival SPACox", setup=setup, scale=scale)()
 
     def memory(variants: int) -> float:
-        cohort(500_000).to_pickle(data := folder / "data.pickle")
-        command = [sys.executable, "-c", PEAK_MEMORY, FORMULA, data, bed(folder, 500_000, variants)]
-        return float(subprocess.run(command, capture_output=True, check=True).stdout) / 1e9
+        return peak_memory(FORMULA, cohort(500_000), bed(folder, 500_000, variants))
 
     def sized(work: str, people: int, variants: int, method: str = "cox") -> Case:
         return Case(

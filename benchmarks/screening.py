@@ -39,7 +39,7 @@ survdiff(y ~ cutree(hclust(dist(scale(x[, best])), "ward.D2"), 2))"""
 _R_FINE_GRAY = """for (j in seq_len(ncol(x))) crr(d$time, d$cause, x[, j])"""
 _R_PERCENTILE = """for (j in seq_len(ncol(x)))
   crq(y ~ z[, 1] * x[, j], method = "PengHuang", grid = seq(0.01, 0.5, 0.01))"""
-PEAK_MEMORY = """
+_PEAK_MEMORY = """
 import resource, sys, pandas as pd, survquant as sq
 table = sq.screen(sys.argv[1], pd.read_pickle(sys.argv[2]), sys.argv[3], id="id").table()
 if sys.platform == "linux":  # there, the usual figure starts from the parent's
@@ -48,6 +48,13 @@ else:
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 print(peak - table.memory_usage(deep=True).sum())
 """
+
+
+def peak_memory(formula: str, data: pd.DataFrame, features: Path) -> float:
+    """The gigabytes that a new process needs for a screen, beyond its table."""
+    data.to_pickle(patients := features.with_name("data.pickle"))
+    command = [sys.executable, "-c", _PEAK_MEMORY, formula, patients, features]
+    return float(subprocess.run(command, capture_output=True, check=True).stdout) / 1e9
 
 
 @cache
@@ -203,9 +210,7 @@ def from_files(folder: Path) -> Iterator[Case | Limit]:
 
     @cache
     def memory(count: int) -> float:
-        data.to_pickle(folder / "data.pickle")
-        command = [sys.executable, "-c", PEAK_MEMORY, PLAIN, folder / "data.pickle", text(count)]
-        return float(subprocess.run(command, capture_output=True, check=True).stdout) / 1e9
+        return peak_memory(PLAIN, data, text(count))
 
     yield Limit(
         "Cox screen from a text file, over pyarrow only reading it", against_reading, "×", 1.5
@@ -223,6 +228,31 @@ def from_files(folder: Path) -> Iterator[Case | Limit]:
         "×",
         1.5,
     )
+
+
+def from_anndata(folder: Path) -> Iterator[Case | Limit]:
+    """Counts of which 5% are stored, sample by sample. Dense, they would take 3.2 GB."""
+    patients, genes = 20_000, 20_000
+    data = cohort(patients, whole_days=True)
+
+    @cache
+    def file() -> Path:
+        import anndata
+        from scipy import sparse
+
+        random, stored = np.random.default_rng(0), genes // 20
+        places = 20 * np.arange(stored, dtype=np.int32)
+        places = places + random.integers(20, size=(patients, stored), dtype=np.int32)
+        counts = 1 + random.integers(9, size=places.size, dtype=np.int8).astype(np.float32)
+        cells = counts, places.ravel(), stored * np.arange(patients + 1)
+        labels = data["id"], [f"g{at}" for at in range(genes)]
+        axes = (pd.DataFrame(index=pd.Index(names, dtype=object)) for names in labels)
+        anndata.AnnData(sparse.csr_matrix(cells), *axes).write_h5ad(folder / "counts.h5ad")
+        return folder / "counts.h5ad"
+
+    work = f"Cox screen from a sparse .h5ad, {patients:,} × {genes:,}"
+    yield Case(work, timed(lambda: sq.screen(PLAIN, data, file(), id="id").table()))
+    yield Limit(f"{work}: process memory", lambda: peak_memory(PLAIN, data, file()), " GB", 1)
 
 
 def plots() -> Iterator[Case]:
@@ -279,6 +309,7 @@ def cases() -> Iterator[Case | Limit]:
     yield from targets()
     with tempfile.TemporaryDirectory() as folder:
         yield from from_files(Path(folder))
+        yield from from_anndata(Path(folder))
     yield from plots()
     yield from after_a_screen()
     yield from other_questions()

@@ -18,6 +18,9 @@ from survquant.screening.arranged_cohort import arrange
 from survquant.screening.method import Values
 
 _LEAST_MEAN_WEIGHT = 0.01
+# A refit takes a thousand times as long as a test, so it is kept for chi-squares above these. The
+# second is for gaps, which move an estimate slightly but do not bias its test.
+_AT_5_PERCENT, _AT_1_PERCENT = 3.841, 6.635
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,17 +40,19 @@ class Competing:
     def describe(self) -> str:
         return describe_curves(self.dependence)
 
-    def may_differ(self, values: Values) -> Bools:
-        """The features with which `fine_gray` might choose other curves.
+    def to_refit(self, values: Values, statistics: Floats) -> Ints:
+        """The significant features with which `fine_gray` might choose other curves.
 
         Those are the ones that predict censoring, and any whose gaps would move the groups.
         """
-        if self.test is None:
-            return np.zeros(len(values), dtype=bool)
-        centred = np.nan_to_num(values - np.nanmean(values, axis=1, keepdims=True))
-        columns = np.ascontiguousarray(centred.T[self.test_order], np.float64)
-        regrouped = np.isnan(values).any(axis=1) & (self.dependence is not None)
-        return regrouped | (self.test.statistics(columns) > -2 * np.log(CLEAR))  # on 2 df
+        rows = np.flatnonzero(statistics > _AT_5_PERCENT)
+        if self.test is None or not len(rows):
+            return rows[:0]
+        centred = values[rows] - np.nanmean(values[rows], axis=1, keepdims=True)
+        columns = np.ascontiguousarray(np.nan_to_num(centred).T[self.test_order], np.float64)
+        predicts = self.test.statistics(columns) > -2 * np.log(CLEAR)  # a chi-square on 2 df
+        regrouped = np.isnan(centred).any(axis=1) & (self.dependence is not None)
+        return rows[predicts | (regrouped & (statistics[rows] > _AT_1_PERCENT))]
 
     def with_mean_weights(self, sets: RiskSets, beta: Floats, martingale: Floats) -> RiskSets:
         """The risk sets if each lingering row kept its mean weight throughout.
@@ -56,7 +61,8 @@ class Competing:
         """
         rows = np.flatnonzero(self.censoring.pool >= 0)
         predictor = sets.offset + sets.covariates[:, 1:] @ beta
-        # A stratum's last death has met the whole of its hazard.
+        # The last death in a stratum was at risk throughout, so its residual gives the stratum's
+        # whole cumulative hazard. A lingering row's residual gives the part that it was exposed to.
         latest = sets.dying[np.searchsorted(sets.joining, rows, "right") - 1]
         whole = 1 - martingale[latest] / sets.case[latest]
         own = -martingale[rows] / sets.case[rows] * np.exp(predictor[latest] - predictor[rows])

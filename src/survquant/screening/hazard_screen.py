@@ -57,8 +57,6 @@ _OUTLYING = 30
 # When the range exceeds this many interquartile ranges, all values but the outlier look equal, and
 # the outlier falsely seems to separate the events.
 _SWAMPING = 1e6
-# Past this chi-square, a p-value of 0.01, a feature that predicts censoring is refitted alone.
-_NOTABLE = 6.635
 
 
 def prepare(
@@ -271,18 +269,16 @@ class HazardScreen:
     ) -> None:
         """Refit the notable features for which `fine_gray` may choose other curves of censoring.
 
-        A curve that ignores such a feature biases its score. So where the choice moves the
-        estimate, the statistic is held to Wald's in the refit.
+        A curve that ignores such a feature biases its score. So if the refit moves the estimate,
+        the statistic is the smaller of the score test's and the refit's Wald test's.
         """
         if self.competing is None:
             return
-        rows = np.flatnonzero((status == Status.OK) & (found["statistic"] > _NOTABLE))
-        for at in rows[self.competing.may_differ(values[rows])] if len(rows) else ():
+        statistics = np.where(status == Status.OK, found["statistic"], 0)
+        for at in self.competing.to_refit(values, statistics):
             row = self.single.fit((values[at] - np.nanmedian(values[at])) / fits.span[at], found)
             if row and abs(row["estimate"] - found["estimate"][at]) > 1e-4 * row["std_error"]:
-                row["statistic"] = min(
-                    found["statistic"][at], (row["estimate"] / row["std_error"]) ** 2
-                )
+                row["statistic"] = min(statistics[at], (row["estimate"] / row["std_error"]) ** 2)
                 for name, value in row.items():
                     found[name][at] = value
 

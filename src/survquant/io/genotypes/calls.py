@@ -10,6 +10,7 @@ from survquant.arrays import Floats, Ints, Singles
 from survquant.kernels import genotype_calls as kernels
 from survquant.kernels.genotype_calls import People, Words
 
+# The most people whom one group of variants lists, at 12 bytes each while they are tested.
 _MOST_LISTED = 5_000_000
 
 
@@ -70,6 +71,7 @@ class Selection:
 
     @cached_property
     def _packing(self) -> tuple[Words, People]:
+        """A mask of the wanted samples' calls in a packed row, and each one's number among them."""
         bits = np.zeros((self.total + -self.total % kernels.PER_WORD, 2), dtype=bool)
         bits[self.samples, 0] = True
         places = (np.cumsum(bits[:, 0]) - 1).astype(np.uint32)
@@ -90,7 +92,7 @@ class Selection:
         if not len(kept := np.flatnonzero(tallies[:, kernels.CARRIERS] >= least_carriers)):
             return
         listed = np.cumsum(tallies[kept, kernels.LISTED])
-        groups = listed // (listed[-1] / (listed[-1] // _MOST_LISTED + 1) + 1)
+        groups = listed // (listed[-1] / (listed[-1] // _MOST_LISTED + 1) + 1)  # of equal sizes
         for rows in np.split(kept, np.flatnonzero(np.diff(groups)) + 1):
             is_run = rows[-1] - rows[0] + 1 == len(rows)
             part = block[rows[0] : rows[-1] + 1] if is_run else block[rows]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,26 +30,29 @@ _PROBED = 200
 
 @dataclass(frozen=True, eq=False)
 class PlinkFile:
-    """The genotypes, their list of variants and their list of `samples` people."""
+    """The genotypes, their list of variants and their list of `samples` people.
+
+    The list of variants is read again in each pass, since ten million would take 0.4 GB to hold.
+
+    Attributes:
+        sites: The number of lines in that list.
+        further: The site of each alternate allele after a site's first.
+    """
 
     paths: tuple[Path, ...]
     samples: int
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"paths": self.paths, "samples": self.samples}
-
-    @cached_property
-    def variants(self) -> pa.Table:
-        return read_variants(self.paths[1])
+    sites: int
+    further: Ints
 
     @property
     def count(self) -> int:
-        return len(self.variants)
+        return self.sites + len(self.further)
 
     def stretches(self, size: int) -> Iterator[Stretch]:
-        for span in ranges(self.count, size):
-            part = self.variants[span]
-            yield Stretch(part.drop_columns(["site", "allele"]), partial(self.take, part))
+        for variants in read_variants(self.paths[1]):
+            for span in ranges(len(variants), size):
+                part = variants[span]
+                yield Stretch(part.drop_columns(["site", "allele"]), partial(self.take, part))
 
     def take(self, part: pa.Table, rows: Ints) -> Blocks:
         sites, alleles = (
@@ -57,13 +60,7 @@ class PlinkFile:
         )
         if self.paths[0].suffix.lower() == ".bed":
             return partial(_read_bed, self.paths[0], self.samples, sites)
-        return partial(_read_pgen, self.paths[0], self.shape, sites, alleles)
-
-    @cached_property
-    def shape(self) -> tuple[int, int, Ints]:
-        """The numbers of samples and of sites, and the site of each allele after its first two."""
-        sites, alleles = (self.variants[name].to_numpy() for name in ("site", "allele"))
-        return self.samples, int(sites[-1]) + 1, sites[alleles > 1].astype(np.int64)
+        return partial(_read_pgen, self, sites, alleles)
 
 
 def open_bed(path: Path, ids: pa.Array) -> tuple[PlinkFile, pa.Array]:
@@ -74,7 +71,7 @@ def open_bed(path: Path, ids: pa.Array) -> tuple[PlinkFile, pa.Array]:
                 f"{path.name!r} is not a PLINK 1 file with a row for each variant. If it is from "
                 "PLINK 0.99 or earlier, write it again with plink2 --make-bed."
             )
-    size, expected = path.stat().st_size, 3 + file.shape[1] * -(-len(samples) // 4)
+    size, expected = path.stat().st_size, 3 + file.sites * -(-len(samples) // 4)
     if size != expected:
         raise _misfit(file, f"They need {expected:,} bytes, and it has {size:,}.")
     _check_last_samples(file)
@@ -85,8 +82,8 @@ def open_pgen(path: Path, ids: pa.Array) -> tuple[PlinkFile, pa.Array]:
     lists = beside(path, ".pvar", ".pvar.zst", ".bim"), beside(path, ".psam", ".fam")
     file, samples = _open(path, *lists, ids)
     try:
-        with _pgen_reader(path, file.shape) as reader:
-            reader.read_dosages(file.shape[1] - 1, np.empty(len(samples), np.float32))
+        with _pgen_reader(file) as reader:
+            reader.read_dosages(file.sites - 1, np.empty(len(samples), np.float32))
     except RuntimeError as error:
         said = error.args[0].decode() if isinstance(error.args[0], bytes) else str(error)
         said = said.replace(str(path), path.name).strip(" .\n")
@@ -96,14 +93,19 @@ def open_pgen(path: Path, ids: pa.Array) -> tuple[PlinkFile, pa.Array]:
 
 def _open(path: Path, variants: Path, people: Path, ids: pa.Array) -> tuple[PlinkFile, pa.Array]:
     samples = read_samples(people, ids)
-    return PlinkFile((path, variants, people), len(samples)), samples
+    rows, further = 0, []
+    for part in read_variants(variants):
+        rows += len(part)
+        further += part["site"].to_numpy()[part["allele"].to_numpy() > 1].tolist()
+    sites = rows - len(further), np.array(further, np.int64)
+    return PlinkFile((path, variants, people), len(samples), *sites), samples
 
 
 def _misfit(file: PlinkFile, evidence: str) -> InputError:
     genotypes, variants, people = (repr(path.name) for path in file.paths)
     return InputError(
         f"{genotypes} does not fit the {file.samples:,} samples of {people} and the "
-        f"{file.shape[1]:,} variants of {variants}. {evidence} A file is cut short, or a list was "
+        f"{file.sites:,} variants of {variants}. {evidence} A file is cut short, or a list was "
         "edited or belongs to other genotypes. Copy all three again."
     )
 
@@ -115,10 +117,10 @@ def _check_last_samples(file: PlinkFile) -> None:
     after its last sample. It is too long if that sample's bits are zero at every variant probed:
     zero is also the code for two counted alleles, but few people before that sample have it.
     """
-    sites = np.unique(np.linspace(0, file.shape[1] - 1, _PROBED).astype(np.int64))
+    sites = np.unique(np.linspace(0, file.sites - 1, _PROBED).astype(np.int64))
     width, last = -(-file.samples // 4), 2 * ((file.samples - 1) % 4)
     with reading(file.paths[0]):
-        rows = np.memmap(file.paths[0], np.uint8, "r", 3, (file.shape[1], width))
+        rows = np.memmap(file.paths[0], np.uint8, "r", 3, (file.sites, width))
         ends = np.array(rows[sites, -2:])
     if (ends[:, -1] >> last > 3).any():
         raise _misfit(file, "It has genotypes after the last sample.")
@@ -145,22 +147,19 @@ def _read_bed(path: Path, samples: int, sites: Ints) -> Iterator[Words]:
             yield block
 
 
-def _pgen_reader(path: Path, shape: tuple[int, int, Ints]) -> Any:
-    samples, sites, further = shape
+def _pgen_reader(file: PlinkFile) -> Any:
     offsets = None
-    if len(further):
-        alleles = 2 + np.bincount(further, minlength=sites)
+    if len(file.further):
+        alleles = 2 + np.bincount(file.further, minlength=file.sites)
         offsets = np.append(0, np.cumsum(alleles)).astype(np.uintp)
-    pgenlib = import_extra("pgenlib", "genotypes")
-    return pgenlib.PgenReader(bytes(path), samples, sites, allele_idx_offsets=offsets)
+    reader = import_extra("pgenlib", "genotypes").PgenReader
+    return reader(bytes(file.paths[0]), file.samples, file.sites, allele_idx_offsets=offsets)
 
 
-def _read_pgen(
-    path: Path, shape: tuple[int, int, Ints], sites: Ints, alleles: Ints
-) -> Iterator[Singles]:
-    with reading(path), _pgen_reader(path, shape) as reader:
-        for span in ranges(len(sites), rows_per_block(shape[0])):
-            block = np.empty((span.stop - span.start, shape[0]), np.float32)
+def _read_pgen(file: PlinkFile, sites: Ints, alleles: Ints) -> Iterator[Singles]:
+    with reading(file.paths[0]), _pgen_reader(file) as reader:
+        for span in ranges(len(sites), rows_per_block(file.samples)):
+            block = np.empty((span.stop - span.start, file.samples), np.float32)
             reader.read_dosages_list(sites[span].astype(np.uint32), block)
             for at in np.flatnonzero(alleles[span] > 1):
                 reader.read_dosages(sites[span][at], block[at], alleles[span][at])

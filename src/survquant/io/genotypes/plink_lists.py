@@ -15,7 +15,7 @@ from survquant.io.genotypes.stretches import allele_name, describe, sample_ids
 
 _FAM = ["FID", "IID", "PAT", "MAT", "SEX", "PHENO1"]
 _BIM = ["CHROM", "ID", "CM", "POS", "ALT", "REF"]
-_LINES_AT_ONCE = 1 << 18
+_LINES_AT_ONCE = 1 << 16
 
 
 def read_samples(path: Path, ids: pa.Array) -> pa.Array:
@@ -26,11 +26,11 @@ def read_samples(path: Path, ids: pa.Array) -> pa.Array:
     return sample_ids(table.get("FID"), table["IID"], ids)
 
 
-def read_variants(path: Path) -> pa.Table:
-    """A row for each alternate allele, with its `site` in the file and its number as `allele`."""
+def read_variants(path: Path) -> Iterator[pa.Table]:
+    """In parts, a row for each alternate allele, with its `site` and its number as `allele`."""
     with reading(path):
         parts = _read(path, _BIM, ["ID", "CHROM", "POS", "ALT", "REF"], [])
-        return pa.concat_tables(map(_by_allele, parts))
+        yield from map(_by_allele, parts)
 
 
 def _by_allele(sites: pd.DataFrame) -> pa.Table:
