@@ -247,15 +247,18 @@ class Baseline:
             curve.means * curve.steps[:, None], axis=0, out=np.empty(curve.means.shape)
         )
         means /= hazard[:, None]
-        by_time = np.cumsum(curve.noise) / hazard**2 + self._spread(means)
-        by_row = self._spread(curve.x)
+        own = np.cumsum(curve.noise) / hazard**2
+        by_time, by_row = own + self._spread(means), self._spread(curve.x)
         # The band's edges need not be monotone, which rules out bisection. Each is scanned forwards
         # from the earliest step at which it could reach the goal.
         edge = log_hazard + reach.max() * np.sqrt(by_time)
         highest = np.fmax.accumulate(np.fmax(edge, -np.inf))
         places[1] = np.searchsorted(highest, goals - (reach * np.sqrt(by_row))[:, None])
         places[2] = places[0]
-        band = (log_hazard, by_time, means, by_row, curve.x @ self.covariance)
+        # A standard error is a distance, so it changes by no more than its end point moves.
+        moves = np.sqrt(np.diff(np.sqrt(own.clip(0))) ** 2 + self._spread(np.diff(means, axis=0)))
+        ceiling = log_hazard + reach.max() * np.append(0, np.cumsum(moves))[: len(hazard)]
+        band = (log_hazard, ceiling, by_time, means, by_row, curve.x @ self.covariance)
         advance_to_limits(*band, reach, goals, places[1])
         advance_to_limits(*band, -reach, goals, places[2])
         return places
@@ -272,6 +275,9 @@ def _alike_rows(keys: Floats) -> list[Ints]:
 
 def _up_to(steps: Floats, counts: Ints) -> Floats:
     """The sum of the first steps, for each count of them."""
+    if len(steps) > 50 * len(counts) > 0:  # summing between the few counts is quicker
+        ends = np.union1d(counts, 0)
+        steps, counts = np.add.reduceat(steps[: ends[-1]], ends[:-1]), np.searchsorted(ends, counts)
     sums = np.zeros((len(steps) + 1, *steps.shape[1:]))
     np.cumsum(steps, axis=0, out=sums[1:])
     return sums[counts]

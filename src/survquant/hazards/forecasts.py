@@ -112,6 +112,9 @@ class Forecasts(Fitted):
         lost = 0 if np.isfinite(self.effects.covariance).all() else np.nan
         return each, np.vstack([self.effects.errors @ gradient + lost, noise])
 
+    def _curves_alone(self, rows: Covariates, times: Floats) -> Floats:
+        return self._point_survival(rows, times)
+
     def _span(self, rows: Covariates) -> tuple[float, float]:
         """A curve ends with the follow-up of its own stratum."""
         return self._follow_up[0], float(self._baseline.ends[rows.stratum_codes()].min())

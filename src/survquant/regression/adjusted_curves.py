@@ -203,7 +203,9 @@ def _read(curve: Curve, times: Floats, level: float) -> Columns:
     has_intervals = False
     for some, failed, errors in curve.in_blocks(times):
         survival[some], has_intervals = 1 - failed, bool(len(errors))
-        std_error[some] = np.linalg.norm(errors, axis=0) + 0 * failed if has_intervals else np.nan
+        std_error[some] = (
+            np.sqrt(np.einsum("st,st->t", errors, errors)) + 0 * failed if has_intervals else np.nan
+        )
     is_certain, reach = survival % 1 == 0, curve.student().reach(level)
     lower, upper = np.where(is_certain, np.nan, log_log_limits(survival, std_error, reach))
     reasons = {

@@ -141,6 +141,10 @@ class WaldRegression(Regression):
     def _curves(self, rows: Covariates, shares: Floats, times: Floats) -> tuple[Floats, Floats]:
         """Survival as rows by times, and the `Linearised.errors` of its `shares`-weighted mean."""
 
+    def _curves_alone(self, rows: Covariates, times: Floats) -> Floats:
+        """The same survival, for a model that can spare the work of the errors."""
+        return self._curves(rows, np.zeros(len(rows.x)), times)[0]
+
     @cached_property
     def _follow_up(self) -> tuple[float, float]:
         """The first entry and the last time, between which curves are drawn."""
@@ -246,7 +250,8 @@ class _MeanCurve(Curve):
 
     @property
     def times_at_once(self) -> int:
-        return max(_CELLS_AT_ONCE // len(self.kinds), 1)
+        """Each call passes over the whole design, which is as much work as a time per column."""
+        return max(_CELLS_AT_ONCE // len(self.kinds), min(2 * self.rows.x.shape[1], 32), 1)
 
     def steps(self, start: float, end: float, most: int | None = None) -> Floats:
         most = most or int(np.clip(_CELLS_IN_A_CURVE // len(self.kinds), 200, 2_000))
@@ -255,9 +260,7 @@ class _MeanCurve(Curve):
 
     def failed_at(self, times: Floats) -> Floats:
         blocks = np.array_split(times, len(times) // self.times_at_once + 1)
-        means = [
-            self._shares @ self.model._curves(self.rows, self._shares, some)[0] for some in blocks
-        ]
+        means = [self._shares @ self.model._curves_alone(self.rows, some) for some in blocks]
         return _failed(np.concatenate(means))
 
     def read(self, times: Floats) -> tuple[Floats, Floats]:
@@ -265,12 +268,11 @@ class _MeanCurve(Curve):
         mean = self._shares @ each
         if self.is_sample and len(each) > 1:
             weights = self.units.case_weights()
-            parts = self.units.influences(
-                (each - mean)[self.kinds] * (weights / weights.sum())[:, None]
-            )
-            parts[: len(self.units)] /= np.sqrt(self.units.copies)[:, None]
-            errors = np.vstack([errors, parts])
-        return _failed(mean), -errors
+            parts = each.take(self.kinds, axis=0)
+            parts -= mean
+            parts *= (weights / weights.sum() / self.units.of_rows(self.units.copies**0.5))[:, None]
+            errors = np.vstack([errors, self.units.influences(parts)])
+        return _failed(mean), np.negative(errors, out=errors)
 
     def student(self, base: Curve | None = None) -> Student:
         if not isinstance(base, _MeanCurve):
