@@ -49,10 +49,12 @@ class Comparison:
     turned: "Comparison | None" = None
 
 
-def comparisons(design: Design, scope: Scope, naming: Naming) -> list[Comparison]:
+def comparisons(
+    terms: Sequence[Term], design: Design, scope: Scope, naming: Naming
+) -> list[Comparison]:
     """The coefficients that mean something on their own, which those of a spline do not."""
     found = []
-    for term in design.terms:
+    for term in terms:
         if is_spline(term):
             continue
         if len(term.variables) == 1:

@@ -145,9 +145,17 @@ class Draft:
         self._noted = len(self.script.results)
         for table in blocks:
             if isinstance(table, Table) and not table.caption:
-                rows = cautions.row_notes(table.data, said, words)
+                rows = cautions.row_notes(self._listed(table.data), said, words)
                 notes += [f"In {table.name}.csv: {' '.join(rows)}"] * bool(rows)
         blocks.extend(Text("note", note) for note in dict.fromkeys(notes) if note)
+
+    def _listed(self, table: pd.DataFrame) -> pd.DataFrame:
+        """A table less the rows of a factor with many levels, whose notes stay in the CSV file."""
+        terms, names = self.study.crowded_terms, self.study.design.names
+        if not terms or "term" not in table:
+            return table
+        hidden = [names[at] for term in terms for at in term.columns]
+        return table[~table["term"].isin(hidden + [term.name for term in terms])]
 
     def add(self, block: Text | Table | Picture) -> None:
         self.sections[-1].blocks.append(block)
@@ -264,7 +272,7 @@ class Draft:
         self.script.keep(f"tables[{name!r}]", step)
         shown, footnotes = with_footnotes(self._under_exposure(shown))
         table = Table(name, caption, step.value, shown, tuple(filter(None, [*notes, *footnotes])))
-        unsaid = cautions.row_notes(table.data, table.words, self.words)
+        unsaid = cautions.row_notes(self._listed(table.data), table.words, self.words)
         self.add(replace(table, notes=(*table.notes, *unsaid)))
         return step.value
 

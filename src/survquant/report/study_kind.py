@@ -29,6 +29,7 @@ from survquant.trials.formulas import (
 from survquant.trials.participants import Participants, participants
 
 MOST_COMPARISONS = 12
+_MOST_LISTED_LEVELS = 20
 _IN_A_YEAR = {"hours": 8766, "days": 365.25, "weeks": 365.25 / 7, "months": 12, "years": 1}
 _LOGS = ("log", "log2", "log10")
 TIME_COLUMNS = ("time", "start", "stop", "death_time", "relapse_time")
@@ -123,7 +124,23 @@ class Study:
         A confounder is not among them. The model was chosen to estimate the exposure's effect, and
         need not adjust any other term rightly.
         """
-        return self.main_terms if self.has_named_exposure else list(self.design.terms)
+        if self.has_named_exposure:
+            return self.main_terms
+        return [term for term in self.design.terms if term not in self.unlisted_terms]
+
+    def has_many_levels(self, variable: Expression) -> bool:
+        return len(self.design.levels.get(variable.label, ())) > _MOST_LISTED_LEVELS
+
+    @cached_property
+    def crowded_terms(self) -> list[Term]:
+        """Other terms with a factor of many levels, such as centres, which would bury the rest."""
+        others = (term for term in self.design.terms if not self.is_main(term.name))
+        return [term for term in others if any(map(self.has_many_levels, term.variables))]
+
+    @property
+    def unlisted_terms(self) -> list[Term]:
+        """The terms that only their number of levels keeps off the page."""
+        return [] if self.has_named_exposure else self.crowded_terms
 
     def is_in_interaction(self, models: Iterable[Formula]) -> bool:
         """Whether any of some models multiplies the exposure by another variable."""
@@ -147,9 +164,7 @@ class Study:
         """Those of the reported terms."""
         if self.has_named_exposure and self.curved_columns:
             return []
-        found = comparisons(self.design, self.participants.scope(), self.naming)
-        reported = {term.name for term in self.reported_terms}
-        return [one for one in found if one.term in reported]
+        return comparisons(self.reported_terms, self.design, self.participants.scope(), self.naming)
 
     @property
     def headlines(self) -> list[Comparison]:

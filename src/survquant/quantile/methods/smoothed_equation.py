@@ -15,10 +15,11 @@ from survquant.curves.event_counts import event_table, percentile_steps
 from survquant.inference.convex import Convex, lightest_share
 from survquant.kernels.penalised.descent import Progress, Steps
 from survquant.kernels.penalised.losses import Loss
-from survquant.quantile.coefficients import generic_direction, moved_rows, split_space
+from survquant.quantile.coefficients import generic_direction, moved_rows
 
 _SAME_TAU = 1e-9
 _FIRST_TRIES = 12
+_UNSEEN = 1e-8  # the sum of squares of whitened rows along a direction that they do not fix
 
 
 def lay_out(grid: Floats, taus: Floats) -> tuple[Floats, Bools]:
@@ -160,23 +161,26 @@ def find_drifts(process: Convex, steps: Ints, planes: Floats) -> Floats:
         to_come = (height < bandwidth / 2) & (loss.events > 0)
         if lost.any():
             to_come &= height > -bandwidth
-        else:
-            if fixing is None or not to_come[fixing].all():
-                fixing = _rows_of_full_rank(terms, np.flatnonzero(to_come))
-            if fixing is not None:
-                drifts[at] = 0
-                continue
-        drift = generic_direction(split_space(terms.T[to_come].astype(np.float64))[1])
-        if drift.any() and moved_rows(terms[:, lost].astype(np.float64), drift / 100).all():
-            drifts[at] = drift / np.linalg.norm(drift)
+        elif fixing is not None and to_come[fixing].all():
+            drifts[at] = 0
+            continue
+        fixing, drift = _free_direction(terms, np.flatnonzero(to_come))
+        if moved_rows(terms[:, lost].astype(np.float64), drift / 100).all():
+            drifts[at] = drift
     return drifts
 
 
-def _rows_of_full_rank(terms: Singles, rows: Ints) -> Ints | None:
-    """Some of the rows that span every column, or None. A few of them are usually enough."""
-    for some in (rows[:: len(rows) // (4 * len(terms)) + 1], rows):
+def _free_direction(terms: Singles, rows: Ints) -> tuple[Ints | None, Floats]:
+    """Some of the rows that fix every coefficient, or else a generic direction that none sees."""
+    identity = np.eye(len(terms))
+    for some in (rows[:: len(rows) // (4 * len(terms)) + 1], rows):  # a few are usually enough
         columns = terms.take(some, axis=1).astype(np.float64)
+        products = columns @ columns.T
         with contextlib.suppress(np.linalg.LinAlgError):
-            np.linalg.cholesky(columns @ columns.T - 1e-8 * np.eye(len(terms)))
-            return some
-    return None
+            np.linalg.cholesky(products - _UNSEEN * identity)
+            return some, np.zeros(len(terms))
+    # Each solve shrinks the directions that the rows do see, and is far quicker than eigh.
+    direction = generic_direction(identity)
+    for _ in range(3):
+        direction = np.linalg.solve(products + 100 * _UNSEEN * identity, direction)
+    return None, direction / np.linalg.norm(direction)

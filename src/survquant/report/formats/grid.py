@@ -17,7 +17,7 @@ GAP = 1.0  # between two columns
 
 _FIGURES = re.compile(
     r"$|[<−-]?([\d∞–]|NR)([\d\s.,%()∞–−/+×⁻⁰¹²³⁴-⁹†‡§¶-]|to|vs|e|NR|reference)*$"
-    r"|not reached[†‡§¶]*$|\(spline\)$"
+    r"|not reached[†‡§¶]*$|\((spline|[\d,]+ ratios)\)$"
 )
 _LABELS = ("Term", "Variable", "Group", "Marker", "Level", "Value")
 _LONGEST_WORD = 14.0

@@ -18,6 +18,7 @@ from survquant.report.sections.percentiles import (
     slope_note,
     term_column,
     term_names,
+    unlisted_note,
 )
 from survquant.report.study_kind import Study
 from survquant.report.typeset import Row
@@ -54,6 +55,7 @@ def _cox(draft: Draft) -> None:
     study = draft.study
     cox = draft.model("cox", study.fit_cox(study.adjusted()))
     fits, notes = {"Cox": cox}, [adjustment_note(study), slope_note(study), frailty_note(study)]
+    notes.append(unlisted_note(study))
     draft.methods.append("Hazard ratios come from Cox regression, with Efron's method for ties.")
     if study.participants.repeated_events:
         model = f"the Andersen-Gill model{', with a frailty' * bool(study.frailty)}"
@@ -92,7 +94,8 @@ def frailty_note(study: Study) -> str:
 def _ratios(draft: Draft, fits: dict[str, Step]) -> pd.DataFrame:
     """A row for each ratio, and under each heading a fit's estimate and p-value.
 
-    A spline's coefficients mean nothing one by one, so it has one row, with its test.
+    A spline's coefficients mean nothing one by one, so it has one row, with its test. So has a
+    factor with too many levels to list.
     """
     study, label = draft.study, term_column(draft)["Term"]
     assert callable(label)
@@ -101,10 +104,11 @@ def _ratios(draft: Draft, fits: dict[str, Step]) -> pd.DataFrame:
         for fit in fits.values()
     ]
     lines = []
-    for term in (term for term in study.reported_terms if term.variables):
-        if is_spline(term):
+    for term in (term for term in study.reported_terms + study.unlisted_terms if term.variables):
+        if is_spline(term) or term in study.unlisted_terms:
+            what = "(spline)" if is_spline(term) else f"({len(term.columns):,} ratios)"
             tests = (_term_test(fit, term)["p_value"] for fit in fits.values())
-            cells = (cell for p in tests for cell in ("(spline)", typeset.p_value(p)))
+            cells = (cell for p in tests for cell in (what, typeset.p_value(p)))
             lines.append([term_names(study)[term.name], *cells])
             continue
         for name in (study.design.names[at] for at in term.columns):

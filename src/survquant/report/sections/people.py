@@ -3,6 +3,7 @@
 import math
 from functools import partial
 
+import numpy as np
 import pandas as pd
 
 from survquant.curves.horizon import last_well_followed
@@ -168,7 +169,7 @@ def _characteristics(study: Study) -> list[str]:
     """The model's covariates as they were recorded, and any others that were asked for."""
     terms: list[str] = []
     for variable in study.formula.variables:
-        if variable != study.group:
+        if variable != study.group and not study.has_many_levels(variable):
             is_grouped = variable.function in _GROUPINGS
             terms += [spell_term([variable])] if is_grouped else map(quote, variable.columns)
     return list(dict.fromkeys([*terms, *map(quote, study.request.baseline)]))
@@ -176,6 +177,11 @@ def _characteristics(study: Study) -> list[str]:
 
 def _baseline(draft: Draft) -> None:
     study = draft.study
+    for variable in filter(study.has_many_levels, study.formula.variables):
+        sizes = np.bincount(study.participants.scope().labels(variable).trimmed().codes)
+        span = " to ".join(dict.fromkeys(f"{size:,}" for size in (sizes.min(), sizes.max())))
+        name = study.words.columns([variable])
+        draft.say(f"There are {len(sizes)} levels of {name}, with {span} rows each.")
     if not (terms := _characteristics(study)):
         return
     step = study.fit(

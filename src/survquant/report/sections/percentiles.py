@@ -254,6 +254,7 @@ def _coefficient_table(draft: Draft, fit: Step, step: Step) -> None:
         adjustment_note(study, in_time=True),
         f"{sign} means {'an earlier' if study.is_follow_up else 'a lower'} percentile.",
         slope_note(study),
+        unlisted_note(study),
         *draft.notes_of(fit),
     ]
     shown = typeset.show(effects, columns)
@@ -279,6 +280,13 @@ def slope_note(study: Study) -> str:
     slopes = (one for one in study.comparisons if one.kind == "slope")
     is_per_unit = any(one.subject.startswith("each additional unit") for one in slopes)
     return "Unless stated, the effect of a number is for one unit more." * is_per_unit
+
+
+def unlisted_note(study: Study) -> str:
+    if not study.unlisted_terms:
+        return ""
+    names = typeset.joined(term_names(study)[term.name] for term in study.unlisted_terms)
+    return f"The effects of {names} are too many to list, and are in the CSV file."
 
 
 def claim_effects(draft: Draft, table: pd.DataFrame, comparisons: list[Comparison]) -> None:

@@ -1,4 +1,4 @@
-"""A report fits each of its models once."""
+"""A report fits each of its models once, and gives a factor of many levels one line."""
 
 import numpy as np
 import pandas as pd
@@ -46,3 +46,15 @@ def test_a_trial_takes_a_fit_of_its_own_model_and_no_other(lung, tau):
         found = sq.trial_effects("Surv(time, event) ~ sex + age", lung, **options, fit=fit)
         pd.testing.assert_frame_equal(found.table(), expected)
         assert (found._fits[0].model.formula == FORMULA) == (fit is fits[0])
+
+
+def test_a_factor_of_many_levels_is_tested_and_exported_but_not_listed(lung):
+    data = lung.assign(site=[f"place{at % 25:02}" for at in range(len(lung))])
+    report = sq.analyze("Surv(time, event) ~ sex + site", data, taus=[0.2, 0.4], replicates=40)
+    blocks = [block for section in report.sections for block in section.blocks]
+    tables = {block.name: block for block in blocks if block.kind == "table"}
+    assert tables["cox"].shown.iloc[-1, :2].tolist() == ["site", "(24 ratios)"]
+    assert len(tables["cox"].data) == 25
+    assert len(tables["percentile_regression"].shown) == 2
+    assert "place" not in tables["percentile_regression"].words
+    assert "There are 25 levels of site, with 9 to 10 rows each." in [one.words for one in blocks]
