@@ -16,18 +16,10 @@ import numpy as np
 from survquant.arrays import Floats, Ints
 from survquant.kernels.jit import kernel, step_kernel
 from survquant.kernels.reference import by_reference
-from survquant.kernels.simplex.band import Rows, heights
-from survquant.kernels.simplex.pivoting import (
-    OPTIMAL,
-    RESIDUAL_TOLERANCE,
-    STALLED,
-    UNBOUNDED,
-    Simplex,
-    dot,
-    optimise,
-    place_plane,
-    rebuild_band,
-)
+from survquant.kernels.simplex.arithmetic import dot, heights
+from survquant.kernels.simplex.band import Rows, load_rows
+from survquant.kernels.simplex.pivoting import OPTIMAL, STALLED, UNBOUNDED, optimise
+from survquant.kernels.simplex.vertex import RESIDUAL_TOLERANCE, Simplex, place_plane
 
 _KNOT_RATIO = 1.37
 _WALL = 8.0  # the longest step, as a multiple of the step before
@@ -55,12 +47,9 @@ class Model(NamedTuple):
     state: np.ndarray
 
 
-def new_program(rows: Rows, knots: int) -> Rows:
-    """One step's linear program: the events, then room for the knots on both sides of each axis."""
-    events, room = np.flatnonzero(rows.censored == 0), 2 * knots * len(rows.x)
-    program = Rows(*(np.take(part, np.pad(events, (0, room), "edge"), axis=-1) for part in rows))
-    program.inverse_norm[len(events) :] = 1.0
-    return program
+def program_size(rows: Rows, knots: int) -> int:
+    """The rows of one step's linear program: the events, and knots on both sides of each axis."""
+    return int(np.count_nonzero(rows.censored == 0)) + 2 * knots * len(rows.x)
 
 
 def new_model(rows: Rows, spread: Floats) -> Model:
@@ -101,10 +90,11 @@ def step_once(
     finest = _step(simplex, model, weights, point[first:], _first_reach(model, tau))
     for k in range(len(point)):
         point[k] += model.step[k]
-    rises, steepest = simplex.band.steps, 0.0
-    heights(simplex.rows.x, model.step[first:], len(model.events), rises)
-    for at, row in enumerate(model.events):
-        steepest = max(steepest, abs(rises[at]) * model.precision[row])
+    band, steepest = simplex.band, 0.0
+    heights(band.x, model.step[first:], len(simplex.side), band.steps)
+    for place, at in enumerate(band.members[: len(simplex.side)]):
+        if at < len(model.events):
+            steepest = max(steepest, abs(band.steps[place]) * model.precision[model.events[at]])
     return (1 - tau) * steepest < _FURTHEST_TRUSTED and not np.isnan(finest)
 
 
@@ -271,11 +261,15 @@ def _lay_out(
     simplex: Simplex, model: Model, weights: Floats, beta: Floats, finest: float, knots: int
 ) -> None:
     """Set up one step's linear program, starting from the coefficients `beta`."""
-    program, first, direction = simplex.rows, len(model.spread), simplex.direction
+    program, first, direction = simplex.band, len(model.spread), simplex.direction
     for at, row in enumerate(model.events):
+        program.members[at] = row
         simplex.kink[at] = weights[row] * model.precision[row]
         simplex.side[at] = 1.0 if model.force[row] > 0 else -1.0
     at = len(model.events)
+    load_rows(model.rows, program, at, len(simplex.side) - at)
+    for place in range(len(simplex.side)):
+        program.members[place] = place
     for axis in range(len(beta)):
         simplex.pull[axis] = model.pull[first + axis]
         for k in range(len(beta)):
@@ -292,7 +286,6 @@ def _lay_out(
                 at += 1
             before, here, after = here, after, after * _KNOT_RATIO
     place_plane(simplex, beta, model.state[0].firmness)
-    rebuild_band(simplex, simplex.state[0].wanted)
 
 
 @step_kernel

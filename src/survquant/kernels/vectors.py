@@ -182,14 +182,23 @@ def write_lanes(typing: Any, values: Any, first: Any, number: Any) -> Any:
     return types.none(values, types.intp, NUMBERS), emit
 
 
+def _call_llvm(builder: Any, name: str, value: Any) -> Any:
+    kind = ir.FunctionType(_DOUBLES, [_DOUBLES])
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f64")
+    return builder.call(function, [value])
+
+
+@_intrinsic
+def square_root(typing: Any, number: Any) -> Any:
+    return NUMBERS(NUMBERS), _lowering(lambda builder, value: _call_llvm(builder, "sqrt", value))
+
+
 @_intrinsic
 def _nearest_power(typing: Any, number: Any) -> Any:
     """The nearest whole number, and 2 to its power."""
 
     def emit(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
-        kind = ir.FunctionType(_DOUBLES, [_DOUBLES])
-        rint = cgutils.get_or_insert_function(builder.module, kind, f"llvm.rint.v{LANES}f64")
-        whole = builder.call(rint, operands)
+        whole = _call_llvm(builder, "rint", operands[0])
         bits = builder.bitcast(builder.fadd(whole, _DOUBLES(_TO_EXPONENT)), _WORDS)
         power = builder.bitcast(builder.shl(bits, _WORDS(_MANTISSA_BITS)), _DOUBLES)
         return context.make_tuple(builder, signature.return_type, [whole, power])
@@ -279,12 +288,27 @@ def adjacent(typing: Any, values: Any, first: Any, sample: Any) -> Any:
         array = context.make_array(values)(context, builder, operands[0])
         place = [context.get_constant(types.intp, 0), *operands[1:]]
         start = cgutils.get_item_pointer(context, builder, values, array, place)
-        byte, word = ir.IntType(8).as_pointer(), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [byte, word, word, word])
-        prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         for ahead in range(8 * LANES, 16 * LANES, _LINE_BYTES):
-            line = builder.gep(builder.bitcast(start, byte), [word(ahead)])
-            builder.call(prefetch, [line, word(0), word(2), word(1)])
+            _emit_prefetch(builder, start, ahead)
         return builder.load(builder.bitcast(start, _DOUBLES.as_pointer()), align=1)
 
     return NUMBERS(values, types.intp, types.intp), emit
+
+
+@_intrinsic
+def prefetch(typing: Any, values: Any, at: Any) -> Any:
+    """Start to bring `values[at]` into the processor's cache. It may lie past the array's end."""
+
+    def emit(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        _emit_prefetch(builder, _address(context, builder, signature, operands), 0)
+        return context.get_dummy_value()
+
+    return types.none(values, types.intp), emit
+
+
+def _emit_prefetch(builder: Any, address: Any, bytes_ahead: int) -> None:
+    byte, word = ir.IntType(8).as_pointer(), ir.IntType(32)
+    kind = ir.FunctionType(ir.VoidType(), [byte, word, word, word])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    line = builder.gep(builder.bitcast(address, byte), [word(bytes_ahead)])
+    builder.call(function, [line, word(0), word(2), word(1)])

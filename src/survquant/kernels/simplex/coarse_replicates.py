@@ -12,8 +12,10 @@ import numpy as np
 from survquant.arrays import Floats, Ints
 from survquant.kernels.jit import kernel, step_kernel
 from survquant.kernels.reference import by_reference
-from survquant.kernels.simplex.band import load_members, measure_residuals
-from survquant.kernels.simplex.pivoting import OPTIMAL, Simplex, add_row, dot, optimise, place_plane
+from survquant.kernels.simplex.arithmetic import add_row, dot
+from survquant.kernels.simplex.band import load_rows, measure_residuals
+from survquant.kernels.simplex.pivoting import OPTIMAL, optimise
+from survquant.kernels.simplex.vertex import Simplex, place_plane, variable
 
 
 class RowLists(NamedTuple):
@@ -87,16 +89,13 @@ def _travel(simplex: Simplex, route: Route, weights: Floats, sums: Floats, plane
 
 @step_kernel
 def _load(simplex: Simplex, near: RowLists, station: int) -> None:
-    """Load a station's rows as the band, with residuals from the current coefficients."""
+    """Make a station's rows the program's only ones, on the sides where the fit has them."""
     band, first = simplex.band, near.ends[station]
     size = near.ends[station + 1] - first
     for place in range(size):
         band.members[place] = near.rows[first + place]
         simplex.side[band.members[place]] = near.side[first + place]
-    band.state[0].size, band.state[0].radius = size, np.inf
-    simplex.state[0].wanted = size
-    load_members(simplex.rows, band, simplex.side)
-    measure_residuals(band, simplex.beta)
+    load_rows(simplex.rows, band, size, variable(0))
 
 
 @step_kernel
@@ -106,22 +105,24 @@ def _recount_censored(
     """Correct `at_risk` for censored rows whose residual has another sign than in the fit."""
     band = simplex.band
     _load(simplex, near, station)
+    measure_residuals(band, simplex.beta)
     for place in range(band.state[0].size):
-        if (band.residual[place] < -band.state[0].tolerance) != (band.sign[place] < 0):
-            add_row(at_risk, -band.sign[place] * weights[band.members[place]], band.x, place)
+        side = near.side[near.ends[station] + place]
+        if (band.residual[place] < -band.state[0].tolerance) != (side < 0):
+            add_row(at_risk, -side * weights[band.members[place]], band.x, place)
 
 
 @step_kernel
 def _solve_station(simplex: Simplex, route: Route, station: int, total_weight: float) -> bool:
     basis, plane = simplex.basis, route.planes[station]
+    _load(simplex, route.near_events, station)
     place_plane(simplex, plane, total_weight)
     for j in range(len(plane)):
         basis.y[j] = dot(route.axes[j], plane)
         for k in range(len(plane)):
-            basis.x[j, k] = basis.edges[j, k] = route.axes[j, k]
+            basis.x[j, k] = basis.edges[k, j] = route.axes[j, k]
         if j < route.free:
             basis.low[j], basis.high[j] = -np.inf, np.inf
-    _load(simplex, route.near_events, station)
     solved, moved = optimise(simplex) == OPTIMAL, 0.0
     for k in range(len(plane)):
         moved += (simplex.beta[k] - plane[k]) ** 2

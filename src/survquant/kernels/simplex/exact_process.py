@@ -16,21 +16,22 @@ import numpy as np
 from survquant.arrays import Floats, Ints
 from survquant.kernels.jit import kernel, step_kernel
 from survquant.kernels.reference import by_reference
-from survquant.kernels.simplex.pivoting import (
-    ARTIFICIAL,
-    OPTIMAL,
-    Simplex,
-    add_multiple,
-    add_row,
-    dot,
-    generic_number,
-    optimise,
-    pivot,
-    start_below,
-    variable,
+from survquant.kernels.simplex.arithmetic import add_multiple, add_row, dot, generic_number, heights
+from survquant.kernels.simplex.pivoting import OPTIMAL, optimise, pivot
+from survquant.kernels.simplex.ties import magnify, real_coefficient
+from survquant.kernels.simplex.vertex import ARTIFICIAL, Simplex, start_below, variable
+from survquant.kernels.vectors import (
+    LANES,
+    least_lane,
+    prefetch,
+    read_lanes,
+    size,
+    where,
+    write_lanes,
 )
 
 TAU_TOLERANCE = 1e-10
+_MANY_TIED = 100
 
 
 class Trace(NamedTuple):
@@ -64,10 +65,10 @@ def exact_process(
 
     With no taus, record the end of every step, for as long as the trace has room.
     """
-    shares, by_slot = np.empty(weights.shape[1]), np.empty((2, len(floor)))
+    by_slot = np.zeros((5, len(simplex.basis.load)))
     solver, record = by_reference(simplex), by_reference(trace)
     for at in range(len(weights)):
-        trace.status[at] = _follow(solver, floor, weights[at], taus, shares, by_slot, record, at)
+        trace.status[at] = _follow(solver, floor, weights[at], taus, by_slot, record, at)
         trace.pivots[at] = simplex.state[0].pivots
 
 
@@ -77,18 +78,26 @@ def _follow(
     floor: Floats,
     weights: Floats,
     taus: Floats,
-    shares: Floats,
     by_slot: Floats,
     trace: Trace,
     at: int,
 ) -> int:
-    failures, last_tried, width = by_slot[0], by_slot[1], len(floor)
+    state, bands, width = simplex.state[0], simplex.band.state[0], len(floor)
+    failures, last_tried = by_slot[0, :width], by_slot[1]
+    whole, failed, rates = by_slot[2], by_slot[3], by_slot[4]
     for k in range(width):
         failures[k], last_tried[k] = 0.0, np.nan
-    has_entries = _start(simplex, floor, weights, shares)
-    survival, recorded, band_before = 1.0, variable(0), -1
+    has_entries = _start(simplex, floor, weights)
+    survival, recorded, band_before, fetched = 1.0, variable(0), -1, -1
     while True:
         status = optimise(simplex)
+        if status == OPTIMAL and state.tied > _MANY_TIED and bands.depth and not bands.outermost:
+            state.tied = 0
+            magnify(simplex)
+        if fetched != state.rebuilds:  # an event that enters should not wait for its weight
+            fetched = state.rebuilds
+            for member in simplex.band.members[: bands.size]:
+                prefetch(weights, member)
         held = _count_held(simplex)
         if status == OPTIMAL and has_entries and held < width:
             slot, way = _find_gap(simplex, weights, last_tried)
@@ -100,7 +109,7 @@ def _follow(
             if np.isnan(trace.reach[at]):
                 trace.reach[at] = 1 - survival
             return status
-        advance = _room_to_advance(simplex, weights, shares)
+        advance = _room_to_advance(simplex, weights, whole, failed, rates)
         end, drift = 1 - survival * (1 - advance), trace.drift[at, recorded]
         if held < width and np.isnan(trace.reach[at]):
             if _find_drift(simplex, weights, drift, drift[:0]):
@@ -110,22 +119,22 @@ def _follow(
         while not len(taus) or end >= taus[recorded] - TAU_TOLERANCE:
             tau, drift = taus[recorded] if len(taus) else end, trace.drift[at, recorded]
             if held < width:
-                is_same_band = simplex.state[0].rebuilds == band_before
+                is_same_band = state.rebuilds == band_before
                 earlier = trace.drift[at, recorded - 1] if is_same_band else drift[:0]
                 _find_drift(simplex, weights, drift, earlier)
             _record(simplex, failures, 1 - (1 - tau) / survival, trace, at, recorded)
-            trace.taus[at, recorded], band_before = tau, simplex.state[0].rebuilds
+            trace.taus[at, recorded], band_before = tau, state.rebuilds
             recorded += 1
             if recorded == trace.taus.shape[1] or (not len(taus) and end >= 1 - TAU_TOLERANCE):
                 return OPTIMAL
             if not len(taus):
                 break
-        _advance(simplex, weights, shares, failures, advance)
+        _advance(simplex, whole, failed, rates, failures, advance)
         survival *= 1 - advance
 
 
 @step_kernel
-def _start(simplex: Simplex, floor: Floats, weights: Floats, shares: Floats) -> bool:
+def _start(simplex: Simplex, floor: Floats, weights: Floats) -> bool:
     """Put the plane under every event, with no failures yet. Say whether anybody enters late.
 
     Where nobody is at risk, nothing would lift the plane. So it first rises to the earliest events
@@ -133,12 +142,11 @@ def _start(simplex: Simplex, floor: Floats, weights: Floats, shares: Floats) -> 
     """
     kink, censored, has_entries = simplex.kink, simplex.rows.censored, False
     for i in range(len(weights)):
-        shares[i] = max(weights[i], 0.0)
-        kink[i] = shares[i] if censored[i] else np.inf
+        kink[i] = max(weights[i], 0.0)
         has_entries |= weights[i] < 0
-    start_below(simplex, floor, shares)
+    start_below(simplex, floor, kink)
     for i in range(len(weights)):
-        shares[i] = 0.0
+        kink[i] = kink[i] if censored[i] else np.inf
     if has_entries:
         optimise(simplex)
         for i in range(len(weights)):
@@ -165,7 +173,7 @@ def _find_gap(simplex: Simplex, weights: Floats, last_tried: Floats) -> tuple[in
         for i in range(len(weights)):
             if weights[i] < 0 and simplex.side[i] > 0:
                 for k in range(len(x)):
-                    waiting -= weights[i] * x[k, i] * basis.edges[j, k]
+                    waiting -= weights[i] * x[k, i] * basis.edges[k, j]
         if waiting > slack or (waiting < -slack and member == ARTIFICIAL):
             return j, np.sign(waiting)
         last_tried[j] = member
@@ -179,7 +187,7 @@ def _record(
     """Record the coefficients, and `failures` after a further fraction `advance` has failed."""
     basis = simplex.basis
     for j in range(len(failures)):
-        trace.coefficients[at, place, j] = simplex.beta[j]
+        trace.coefficients[at, place, j] = real_coefficient(simplex, j)
         trace.members[at, place, j] = basis.members[j]
         trace.failures[at, place, j] += failures[j]
         if _is_event(simplex, j):
@@ -190,7 +198,7 @@ def _record(
 def _count_held(simplex: Simplex) -> int:
     """How many members of the basis keep the plane from rising."""
     basis, held = simplex.basis, 0
-    for j in range(len(basis.load)):
+    for j in range(len(basis.members)):
         held += basis.load[j] < basis.high[j] - simplex.state[0].slack
     return held
 
@@ -202,32 +210,48 @@ def _is_event(simplex: Simplex, slot: int) -> bool:
 
 
 @step_kernel
-def _room_to_advance(simplex: Simplex, weights: Floats, shares: Floats) -> float:
-    """The fraction of the survivors that can fail before a basis event's share reaches 0 or 1."""
-    advance = 1.0
-    for j, member in enumerate(simplex.basis.members):
-        load = simplex.basis.load[j]
-        if _is_event(simplex, j) and abs(load) > simplex.state[0].slack:
-            room = 1 - shares[member] if load > 0 else shares[member]
-            advance = min(advance, room * weights[member] / abs(load))
+def _room_to_advance(
+    simplex: Simplex, weights: Floats, whole: Floats, failed: Floats, rates: Floats
+) -> float:
+    """The fraction of the survivors that can fail before a basis event's share reaches 0 or 1.
+
+    For each event in the basis, this fills in its `whole` weight, how much of that has `failed`,
+    and the rate at which more does. An event enters with a share of 0 or 1, as its bounds show.
+    """
+    basis, slack, advance = simplex.basis, simplex.state[0].slack, 1.0
+    for j, member in enumerate(basis.members):
+        whole[j] = weights[max(member, 0)]
+    for first in range(0, len(rates), LANES):
+        low, high = read_lanes(basis.low, first), read_lanes(basis.high, first)
+        weight, load = read_lanes(whole, first), read_lanes(basis.load, first)
+        gone = where(low == 0, 0.0, where(high == 0, weight, read_lanes(failed, first)))
+        is_moving = (high - low == np.inf) & (size(load) > slack)
+        write_lanes(failed, first, gone)
+        write_lanes(rates, first, where(is_moving, load, 0.0))
+        room = where(load > 0, weight - gone, gone) / size(load)
+        advance = min(advance, least_lane(where(is_moving, room, 1.0)))
     return advance
 
 
 @step_kernel
 def _advance(
-    simplex: Simplex, weights: Floats, shares: Floats, failures: Floats, advance: float
+    simplex: Simplex, whole: Floats, failed: Floats, rates: Floats, failures: Floats, advance: float
 ) -> None:
     basis = simplex.basis
-    for j, member in enumerate(basis.members):
-        if _is_event(simplex, j) and abs(basis.load[j]) > simplex.state[0].slack:
-            share = shares[member] + advance * basis.load[j] / weights[member]
-            share = 0.0 if share < 1e-12 else 1.0 if share > 1 - 1e-12 else share
-            change = (share - shares[member]) * weights[member]
-            add_multiple(simplex.pull, -change, basis.x[j])
-            add_multiple(failures, change, basis.x[j])
-            shares[member] = share
-            basis.low[j] = 0.0 if share == 0 else -np.inf
-            basis.high[j] = 0.0 if share == 1 else np.inf
+    for first in range(0, len(rates), LANES):
+        weight, before = read_lanes(whole, first), read_lanes(failed, first)
+        is_still, gone = read_lanes(rates, first) == 0, before + advance * read_lanes(rates, first)
+        is_none, is_all = gone < 1e-12 * weight, gone > (1 - 1e-12) * weight
+        gone = where(is_still, before, where(is_none, 0.0, where(is_all, weight, gone)))
+        write_lanes(failed, first, gone)
+        write_lanes(rates, first, gone - before)
+        low, high = where(is_none, 0.0, -np.inf), where(is_all, 0.0, np.inf)
+        write_lanes(basis.low, first, where(is_still, read_lanes(basis.low, first), low))
+        write_lanes(basis.high, first, where(is_still, read_lanes(basis.high, first), high))
+    heights(basis.x, rates, len(rates), basis.rises)
+    for k in range(len(failures)):
+        simplex.pull[k] -= basis.rises[k]
+        failures[k] += basis.rises[k]
 
 
 @step_kernel
@@ -261,21 +285,21 @@ def _find_drift(simplex: Simplex, weights: Floats, drift: Floats, earlier: Float
             rank += _project_out(x, i, simplex.scratch, rank, drift)
     # Percentiles are undetermined only if the direction changes the mean linear predictor. If it
     # only tilts the plane, the solution is just not unique, as in any quantile regression.
-    size, rise = np.sqrt(dot(drift, drift)), 0.0
+    length, rise = np.sqrt(dot(drift, drift)), 0.0
     for k in range(width if rank < width else 0):
         for i in range(len(weights)):
             rise += drift[k] * max(weights[i], 0.0) * x[k, i]
-    is_free = abs(rise) > simplex.state[0].slack * size
+    is_free = abs(rise) > simplex.state[0].slack * length
     for k in range(width):
-        drift[k] = drift[k] / size if is_free else 0.0
+        drift[k] = drift[k] / length if is_free else 0.0
     return bool(is_free)
 
 
 @step_kernel
 def _has_direction(vector: Floats, unit: Floats) -> bool:
-    size, gap = np.sqrt(dot(vector, vector)), 0.0
+    length, gap = np.sqrt(dot(vector, vector)), 0.0
     for k in range(len(unit)):
-        gap += abs(vector[k] / size - unit[k])
+        gap += abs(vector[k] / length - unit[k])
     return bool(gap < 1e-9)
 
 
@@ -287,14 +311,14 @@ def _project_out(x: Floats, row: int, axes: Floats, rank: int, drift: Floats) ->
         along += x[k, row] * drift[k]
     if abs(along) < 1e-9:
         return 0
-    axis = axes[rank]
+    axis = axes[rank, : len(drift)]
     for k in range(len(drift)):
         axis[k] = 0.0
     add_row(axis, 1.0, x, row)
     for j in range(2 * rank):  # a second pass restores the digits that the first one cancels
         add_multiple(axis, -dot(axis, axes[j % rank]), axes[j % rank])
-    size = np.sqrt(dot(axis, axis))
+    length = np.sqrt(dot(axis, axis))
     for k in range(len(drift)):
-        axis[k] /= size
+        axis[k] /= length
     add_multiple(drift, -dot(drift, axis), axis)
     return 1

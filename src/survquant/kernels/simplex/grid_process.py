@@ -5,15 +5,10 @@ import numpy as np
 from survquant.arrays import Bools, Floats, Ints
 from survquant.kernels.jit import kernel, step_kernel
 from survquant.kernels.reference import by_reference
+from survquant.kernels.simplex.arithmetic import add_multiple, add_row
 from survquant.kernels.simplex.exact_process import Trace
-from survquant.kernels.simplex.pivoting import (
-    OPTIMAL,
-    Simplex,
-    add_multiple,
-    add_row,
-    optimise,
-    start_below,
-)
+from survquant.kernels.simplex.pivoting import OPTIMAL, optimise
+from survquant.kernels.simplex.vertex import Simplex, start_below
 
 
 @kernel

@@ -11,17 +11,9 @@ import numpy as np
 from survquant.arrays import Floats
 from survquant.kernels.jit import kernel, step_kernel
 from survquant.kernels.reference import by_reference
-from survquant.kernels.simplex.band import heights
-from survquant.kernels.simplex.pivoting import (
-    OPTIMAL,
-    RESIDUAL_TOLERANCE,
-    Simplex,
-    add_row,
-    dot,
-    optimise,
-    place_plane,
-    rebuild_band,
-)
+from survquant.kernels.simplex.arithmetic import add_row, dot, heights
+from survquant.kernels.simplex.pivoting import OPTIMAL, optimise
+from survquant.kernels.simplex.vertex import RESIDUAL_TOLERANCE, Simplex, load_all_rows, place_plane
 
 _MOST_PROGRAMS = 1_000
 
@@ -53,8 +45,8 @@ def _start(simplex: Simplex, weights: Floats, tau: float, plane: Floats, force: 
         total += weights[i]
     for k in range(len(plane)):
         simplex.pull[k] = dot(force, rows.x[k])
+    load_all_rows(simplex)
     place_plane(simplex, plane, total)
-    rebuild_band(simplex, simplex.state[0].wanted)
 
 
 @step_kernel

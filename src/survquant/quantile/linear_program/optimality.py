@@ -4,7 +4,8 @@ import numpy as np
 
 from survquant.arrays import Bools, Floats, Ints
 from survquant.kernels.simplex.exact_process import Trace
-from survquant.kernels.simplex.pivoting import ARTIFICIAL, LOAD_TOLERANCE, STALLED
+from survquant.kernels.simplex.pivoting import STALLED
+from survquant.kernels.simplex.vertex import ARTIFICIAL, LOAD_TOLERANCE
 from survquant.quantile.linear_program.process import follow
 from survquant.quantile.linear_program.rows import Problem
 

@@ -7,7 +7,7 @@ from survquant.data.cohort import Cohort
 from survquant.inference.resampling import Multipliers
 from survquant.inference.units import Units
 from survquant.kernels.simplex.exact_process import TAU_TOLERANCE, Trace, exact_process, new_trace
-from survquant.kernels.simplex.pivoting import ARTIFICIAL, RESIDUAL_TOLERANCE
+from survquant.kernels.simplex.vertex import ARTIFICIAL, RESIDUAL_TOLERANCE
 from survquant.quantile.coefficients import Coefficients
 from survquant.quantile.linear_program.rows import Problem
 

@@ -10,7 +10,7 @@ from survquant.errors import InputError
 from survquant.inference.row_products import centring
 from survquant.kernels.blas import single_blas_thread
 from survquant.kernels.simplex.band import Rows
-from survquant.kernels.simplex.pivoting import LOAD_TOLERANCE, Simplex, new_simplex
+from survquant.kernels.simplex.vertex import LOAD_TOLERANCE, Simplex, new_simplex
 
 _FINEST_LOAD = 4e-15  # as a share of the total weight: a smaller weight is lost in rounding
 _WIDEST_SPAN = 1e9
@@ -76,9 +76,10 @@ class Problem:
         widest = cohort.design.names[int(spans.argmax())], float(spans.max())
         return replace(self, widest=widest, load_tolerance=float(tolerance))
 
-    def new_simplex(self, rows: Rows | None = None) -> Simplex:
-        """A solver for the problem's rows, or for others that carry the same weights."""
-        simplex = new_simplex(self.rows if rows is None else rows, self.load_tolerance)
+    def new_simplex(self, count: int | None = None) -> Simplex:
+        """A solver for the problem's rows, or for `count` uncensored rows that the caller loads."""
+        censored = self.rows.censored if count is None else np.zeros(count)
+        simplex = new_simplex(self.rows, self.load_tolerance, censored)
         if self.widest[1] > _WIDEST_SPAN:
             # Beside such an outlier, the simplex cannot tell the ordinary rows apart. A negative
             # budget of pivots makes it stall at once.
@@ -110,14 +111,19 @@ def _sort_rows(
     x: Floats, y: Floats, event: Bools, tie_breakers: tuple[Floats | Ints, ...]
 ) -> tuple[Ints, Ints]:
     order = np.argsort(y)
-    if np.diff(y[order]).all():
+    ties = np.flatnonzero(np.diff(y[order]) == 0)
+    if not len(ties):
         return order, np.arange(len(y))
-    key = _row_key(x)
-    order = np.lexsort((*tie_breakers, key, ~event, y))
-    same = np.flatnonzero((np.diff(y[order]) == 0) & (np.diff(key[order]) == 0))
-    for column in (event, *x.T):
-        same = same[column[order[same]] == column[order[same + 1]]]
-    return order, np.delete(np.arange(len(y)), same + 1)
+    is_tied = np.zeros(len(y), dtype=bool)
+    is_tied[order[ties]] = is_tied[order[ties + 1]] = True
+    tied = np.flatnonzero(is_tied)
+    key = np.zeros(len(y))
+    key[tied] = _row_key(x, tied)
+    keys = [part[tied] for part in (*tie_breakers, key, ~event, y)]
+    order[is_tied[order]] = tied[np.lexsort(keys)]
+    for column in (key, event, *x.T):
+        ties = ties[column[order[ties]] == column[order[ties + 1]]]
+    return order, np.delete(np.arange(len(y)), ties + 1)
 
 
 def _spans(x: Floats, order: Ints, deviations: Floats) -> Floats:
@@ -136,13 +142,13 @@ def _spans(x: Floats, order: Ints, deviations: Floats) -> Floats:
     return spans
 
 
-def _row_key(x: Floats) -> Floats:
-    """One number for each row, equal for equal rows, whatever the columns' units and origins."""
-    key = np.zeros(len(x))
+def _row_key(x: Floats, rows: Ints) -> Floats:
+    """A number for each of `rows`, equal for equal rows, whatever the columns' units or origins."""
+    key = np.zeros(len(rows))
     for at, column in enumerate(x.T):
         low, high = column.min(), column.max()
         if high > low:
-            key += (column - low) * (np.log(at + np.pi) / (high - low))
+            key += (column[rows] - low) * (np.log(at + np.pi) / (high - low))
     return key
 
 

@@ -12,10 +12,11 @@ from survquant.kernels.laplace_newton import (
     expand,
     maximise,
     new_model,
-    new_program,
+    program_size,
     step_once,
 )
-from survquant.kernels.simplex.pivoting import OPTIMAL, UNBOUNDED, Simplex
+from survquant.kernels.simplex.pivoting import OPTIMAL, UNBOUNDED
+from survquant.kernels.simplex.vertex import Simplex
 from survquant.quantile.linear_program.rows import Problem
 
 Refit = Callable[[Floats], Floats]
@@ -81,14 +82,13 @@ class Likelihood:
 
     def coarse_refit(self, taus: Floats, starts: Floats, tolerance: float) -> Refit:
         """Like `full_refit`, by one Newton step with the fit's curvature if that is short."""
-        program = new_program(self.problem.rows, _KNOTS_FOR_ONE_STEP)
+        count = program_size(self.problem.rows, _KNOTS_FOR_ONE_STEP)
         models = [new_model(self.problem.rows, self.spread) for _ in taus]
         for model, tau, start in zip(models, taus.tolist(), starts, strict=True):
             expand(model, self.weights, tau, start)
 
         def refit(draws: Floats) -> Floats:
-            own_rows = program._replace(x=program.x.copy(), y=program.y.copy())
-            simplex = self.problem.new_simplex(own_rows)
+            simplex = self.problem.new_simplex(count)
             points = np.tile(starts, (len(draws), 1, 1))
             pull, step = np.empty((2, starts.shape[1]))
             for weights, replicate in zip(draws, points, strict=True):
@@ -104,7 +104,7 @@ class Likelihood:
 
     def _workspace(self) -> tuple[Simplex, Model]:
         rows = self.problem.rows
-        return self.problem.new_simplex(new_program(rows, _KNOTS)), new_model(rows, self.spread)
+        return self.problem.new_simplex(program_size(rows, _KNOTS)), new_model(rows, self.spread)
 
     def log_likelihood(self, tau: float, best: Maximum) -> float:
         """The maximised log likelihood, for the response in its original units."""

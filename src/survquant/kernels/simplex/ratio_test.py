@@ -1,0 +1,55 @@
+"""The ratio test: the order in which the plane meets the band's rows as it moves along an edge.
+
+A row is "met" when the move brings its residual to zero. Its "step" is how far along that is.
+"""
+
+import numpy as np
+
+from survquant.arrays import Floats
+from survquant.kernels.jit import step_kernel
+from survquant.kernels.simplex.arithmetic import block_heights
+from survquant.kernels.simplex.band import Band, list_within, padded
+from survquant.kernels.vectors import LANES, least_lane, read_lanes, where, write_lanes
+
+
+@step_kernel
+def measure_steps(band: Band, direction: Floats, least_speed: float) -> None:
+    """How far along `direction` the plane meets each row that it approaches."""
+    tolerance, count = band.state[0].tolerance, band.state[0].size
+    x, signs, residuals, speeds = band.x, band.sign, band.residual, band.speed
+    steps, nearest = band.steps, band.nearest
+    for first in range(0, count, LANES):
+        speed, sign = block_heights(x, direction, first), read_lanes(signs, first)
+        write_lanes(speeds, first, speed)
+        gap, closing = sign * read_lanes(residuals, first), sign * speed
+        step = where(closing > least_speed, where(gap > tolerance, gap, 0.0) / closing, np.inf)
+        write_lanes(steps, first, step)
+        nearest[first // LANES] = least_lane(step)
+
+
+@step_kernel
+def forget_step(band: Band, place: int) -> None:
+    """Leave a row that has been crossed out of the rest of the test."""
+    band.steps[place] = np.inf
+    band.nearest[place // LANES] = least_lane(read_lanes(band.steps, place & -LANES))
+
+
+@step_kernel
+def least_step(band: Band) -> float:
+    nearest, blocks, least = band.nearest, padded(band.state[0].size) // LANES, np.inf
+    whole = blocks & -LANES
+    for first in range(0, whole, LANES):
+        least = min(least, least_lane(read_lanes(nearest, first)))
+    for block in range(whole, blocks):
+        least = min(least, nearest[block])
+    return least
+
+
+@step_kernel
+def list_met(band: Band, within: float) -> int:
+    """List the rows whose step is at most `within`, and count them."""
+    count = np.int64(0)
+    for block in range(padded(band.state[0].size) // LANES):
+        if band.nearest[block] <= within:
+            count = list_within(band.steps, block * LANES, within, band.met, count)
+    return count

@@ -1,0 +1,116 @@
+"""Rows that the plane meets at the same point, as happens all the time if times are rounded.
+
+Ties are settled as if each y were y + e * censored + e^2 * offset, for an infinitesimal e and a
+fixed offset for each row. The first term puts events before censoring. The second makes this a
+lexicographic rule, under which no basis can recur.
+
+With times in whole years, the plane can rest on a tenth of the cohort, and take as many pivots to
+pass through it. No band can leave out a row on the plane, so that would take quadratic time. The
+simplex therefore "magnifies" the vertex: it solves the program of the tied rows alone, with their
+perturbations in place of y. There they are apart, and bands work as usual. It returns to the real
+program at the first edge that no tied row ends.
+"""
+
+import numpy as np
+
+from survquant.arrays import Floats
+from survquant.kernels.jit import step_kernel
+from survquant.kernels.simplex.arithmetic import dot, generic_number, heights
+from survquant.kernels.simplex.band import Band, add_level, bring_forward, padded
+from survquant.kernels.simplex.vertex import ARTIFICIAL, Simplex, rebuild_band, variable
+
+# Under magnification, the censoring term is this many times the offset, and not infinitely many.
+_CENSORING_FIRST = 1e6
+
+
+@step_kernel
+def measure_delays(simplex: Simplex, met: int) -> None:
+    """For rows tied in the ratio test, the e and e^2 terms of their perturbed step lengths."""
+    band, shift = simplex.band, simplex.scratch[0]
+    major, minor, count = band.major, band.minor, padded(band.state[0].size)
+    _fit_perturbations(simplex, 1.0, 0.0, shift)
+    heights(band.x, shift, count, major)
+    _fit_perturbations(simplex, 0.0, 1.0, shift)
+    heights(band.x, shift, count, minor)
+    for place in band.met[:met]:
+        row, slowness = variable(band.members[place]), 1 / band.speed[place]
+        gap = simplex.censored[row] - major[place]
+        major[place] = gap * slowness * (abs(gap) > 1e-9)
+        minor[place] = (generic_number(row) - minor[place]) * slowness
+
+
+@step_kernel
+def _fit_perturbations(simplex: Simplex, censoring: float, offset: float, beta: Floats) -> None:
+    """Fill `beta` with the plane that fits this mix of the two perturbations at the basis."""
+    basis = simplex.basis
+    values = basis.rises[: len(basis.members)]
+    for j, member in enumerate(basis.members):
+        values[j] = 0.0
+        if member != ARTIFICIAL:
+            values[j] = censoring * simplex.censored[member] + offset * generic_number(member)
+    for k in range(len(values)):
+        beta[k] = dot(values, basis.edges[k])
+
+
+@step_kernel
+def partition_met(band: Band, low: int, high: int, early: bool) -> int:
+    """Partition `met[low:high]` around one row, as in quickselect, and give that row's index.
+
+    Rows that the tie rule puts earlier go in front. Most edges end at one of the first rows, so
+    `early` partitions around the earliest of a sample.
+    """
+    met, major, minor, middle = band.met, band.major, band.minor, low
+    for at in range(low, high - 1 if early else low, (high - low) // 64 + 1):
+        if _is_before(major, minor, met[at], met[high - 1]):
+            met[at], met[high - 1] = met[high - 1], met[at]
+    pivot = met[high - 1]
+    for at in range(low, high - 1):
+        if _is_before(major, minor, met[at], pivot):
+            met[at], met[middle] = met[middle], met[at]
+            middle += 1
+    met[high - 1], met[middle] = met[middle], pivot
+    return middle
+
+
+@step_kernel
+def _is_before(major: Floats, minor: Floats, first: int, second: int) -> bool:
+    gap = major[first] - major[second]
+    return (minor[first] - minor[second] if abs(gap) <= 1e-9 * abs(major[second]) else gap) < 0
+
+
+@step_kernel
+def magnify(simplex: Simplex) -> None:
+    """Turn to the program of the rows on the plane. The simplex must hold its own `rows`."""
+    band, basis, state = simplex.band, simplex.basis, simplex.band.state[0]
+    for place in range(state.size):
+        band.steps[place] = abs(band.residual[place]) * abs(band.sign[place])
+    tied = bring_forward(band, state.size, state.tolerance)
+    add_level(band, simplex.beta, np.inf, float(tied), tied)
+    state.outermost = state.depth
+    for place in range(tied):
+        row = variable(band.members[place])
+        band.y[place] = _CENSORING_FIRST * simplex.censored[row] + generic_number(row)
+    _fit_perturbations(simplex, _CENSORING_FIRST, 1.0, simplex.beta)
+    for j in range(len(basis.y)):
+        basis.y[j] = basis.rises[j]
+    rebuild_band(simplex, simplex.state[0].wanted)
+
+
+@step_kernel
+def unmagnify(simplex: Simplex) -> None:
+    """Return to the real program. The caller rebuilds the band."""
+    band, basis, state, y = simplex.band, simplex.basis, simplex.band.state[0], simplex.rows.y
+    for place in range(band.levels[state.outermost].size):
+        band.y[place] = y[band.members[place]]
+    plane = band.centres[state.outermost]
+    for j, member in enumerate(basis.members):
+        simplex.beta[j] = plane[j]
+        basis.y[j] = dot(plane, basis.x[j]) if member == ARTIFICIAL else y[member]
+    state.outermost, state.depth = 0, state.outermost - 1
+
+
+@step_kernel
+def real_coefficient(simplex: Simplex, k: int) -> float:
+    """A coefficient of the real program, whether or not the vertex is magnified."""
+    level = simplex.band.state[0].outermost
+    return simplex.band.centres[level, k] if level else simplex.beta[k]
