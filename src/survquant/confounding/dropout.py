@@ -28,7 +28,7 @@ from survquant.kernels.blas import single_blas_thread
 _CLEAR = 0.001
 _FEWEST_ENDINGS = 10
 _MOST_LEVELS = 30
-_REMARK = (
+DROPOUT_REMARK = (
     "Dropout depends on the risk that the confounders predict, so the weights allow for that too."
 )
 
@@ -109,7 +109,7 @@ def allow_for_dropout(groups: Ints, confounders: Floats, subjects: Ints, cohort:
     )
     weights = cohort.case_weights() * np.exp(by_subject[:, 0])
     sample = cohort.sample.recount(cohort.outcome.event, cohort.subjects, weights, sampled=True)
-    sample = replace(sample, weighting=(*sample.weighting, _REMARK))
+    sample = replace(sample, weighting=(*sample.weighting, DROPOUT_REMARK))
     return replace(cohort, weights=weights, estimation=estimation, sample=sample)
 
 

@@ -1,6 +1,7 @@
 """The propensity weights: how well they balance the groups, and the weighted curves."""
 
 from survquant.confounding.balance import BALANCED
+from survquant.confounding.dropout import DROPOUT_REMARK
 from survquant.data.formula import Expression, parse_condition
 from survquant.inference.display import number
 from survquant.report import typeset
@@ -134,6 +135,8 @@ def _curves(draft: Draft, weights: Step) -> None:
         what = "cumulative incidence"
         fit = study.fit("cumulative_incidence", formula, censored=study.censored, **options)
     curves = draft.model("weighted_curves", fit)
+    if DROPOUT_REMARK in curves.value.sample.weighting:
+        draft.say(DROPOUT_REMARK)
     caption = (
         f"Weighted {what}, with pointwise 95% intervals. Each group is made to resemble "
         f"{population(study)}."
