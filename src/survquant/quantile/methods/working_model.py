@@ -28,7 +28,7 @@ _KNOTS_PER_CUBE_ROOT = 1.3  # of the number of events
 _MOST_KNOTS = 40
 _CLOSEST_KNOTS = 1e-3
 _MOST_PARAMETERS = 200
-_BLOCK_ROWS = 4_096
+_BLOCK_ROWS = 512  # their columns stay in the processor's cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -241,18 +241,24 @@ def _newton_terms(
     gradient = (z.T * down) @ splines[0] + (z.T * up) @ splines[1]
     # Completing the square writes each row's three terms as two.
     share = shared / np.maximum(first + shared, 1e-300)
-    roots = (
-        (splines[0] - share[:, None] * splines[1]) * np.sqrt(first + shared)[:, None],
-        splines[1] * np.sqrt(last + share * first)[:, None],
-    )
-    information, kept = np.zeros((used.sum(),) * 2), used[-1].sum()
-    for start in range(0, len(z), _BLOCK_ROWS):
-        block = slice(start, start + _BLOCK_ROWS)
-        for root in roots:
-            products = z[block, 1:, None] * root[block, None, :kept]
-            rows = np.hstack([root[block], products.reshape(len(products), -1)])
-            information += rows.T @ rows
-    return gradient[used], information
+    information = _products(z, splines[0] - share[:, None] * splines[1], first + shared, used)
+    return gradient[used], information + _products(z, splines[1], last + share * first, used)
+
+
+def _products(z: Floats, splines: Floats, weights: Floats, used: Bools) -> Floats:
+    """The weighted cross-products of the model's columns, each a column of `z` times a spline."""
+    count, shared, size = splines.shape[1], used[-1].sum(), used.sum()
+    information = np.zeros((size, size))
+    # The open end of a censored row has no weight, and is a good part of the work.
+    weighted = np.flatnonzero(weights)
+    for start in range(0, len(weighted), _BLOCK_ROWS):
+        rows = weighted[start : start + _BLOCK_ROWS]
+        columns = np.empty((size, len(rows)))
+        np.multiply(splines[rows].T, np.sqrt(weights[rows]), out=columns[:count])
+        by_covariate = columns[count:].reshape(z.shape[1] - 1, shared, len(rows))
+        np.multiply(z[rows, 1:].T.copy()[:, None], columns[:shared], out=by_covariate)
+        information += columns @ columns.T
+    return information
 
 
 def _newton_terms_of_falls(
