@@ -6,6 +6,7 @@ Run with `python -m studies.joint_null [COHORTS]`.
 import sys
 
 import numpy as np
+import pandas as pd
 
 import survquant as sq
 
@@ -53,8 +54,38 @@ def covariate_coverage(cohorts):
     ]
 
 
+def prediction_coverage(effects, cohorts):
+    """How often a top-five Cox model's intervals, and its naive ones, hold new patients' survival.
+
+    `effects` are the log hazard ratios per SD of the real markers, among 300.
+    """
+    ids, covered = [f"p{at}" for at in range(SAMPLES + 20)], []
+    for seed in range(cohorts):
+        random = np.random.default_rng(seed)
+        values, z = random.normal(size=(300, len(ids))), random.integers(2, size=len(ids))
+        risk = np.exp(0.5 * z + np.array(effects) @ values[: len(effects)])
+        death, end = random.exponential(size=len(ids)) / risk, random.exponential(3, len(ids))
+        data = pd.DataFrame(
+            {"id": ids, "z": z, "time": np.minimum(death, end), "event": death <= end}
+        )
+        features = pd.DataFrame(values, columns=ids).rename(index="g{}".format)
+        screen = sq.screen("Surv(time, event) ~ z", data[:SAMPLES], features, id="id")
+        found = screen.joint_model(5, splits=6).predict_survival(
+            data[SAMPLES:], 0.5, features=features
+        )
+        truth = np.exp(-0.5 * risk[SAMPLES:])
+        limits = (found[[f"{kind}lower", f"{kind}upper"]].T.to_numpy() for kind in ("", "naive_"))
+        covered.append([np.mean((lower <= truth) & (truth <= upper)) for lower, upper in limits])
+    return np.mean(covered, axis=0)
+
+
 def main(cohorts=60):
     print("Covariates' coverage {:.1%}, naive {:.1%}".format(*covariate_coverage(5 * cohorts)))
+    for effects in ([], [0.3, 0.3], [0.6], [1.0]):
+        covered, naive = prediction_coverage(effects, 40)
+        print(
+            f"Predictions' coverage {covered:.0%}, naive {naive:.0%}, with real markers {effects}"
+        )
     print(f"Share of {cohorts} null cohorts with a false finding at 5%, and power in 10 cohorts")
     for method in METHODS:
         split, naive = false_findings(method, cohorts)

@@ -149,12 +149,14 @@ def screen(
             **weights.given(),
         )
     save(out.parent, {out.name: table_bytes(result, out.suffix.lower())}, inputs=inputs)
+    # Both tables are written before anything is printed, since a closed pipe ends the command.
+    statistics = None if gwas_out is None else sq.export_gwas(result, gwas_out)
     show_summary(result, result.summary_table())
     for lacks, rows in result.unmatched().groupby("lacks", sort=False):
         terminal.say(f"IDs with no {lacks}: {listing(rows['id'])}.")
     terminal.say(f"The whole table is {out}", style="bold")
-    if gwas_out is not None:
-        terminal.say(f"The summary statistics are {sq.export_gwas(result, gwas_out)}", style="bold")
+    if statistics is not None:
+        terminal.say(f"The summary statistics are {statistics}", style="bold")
     if hits is not None:
         patients = result.data(**given(k=top))
         save(hits.parent, {hits.name: table_bytes(patients, hits.suffix.lower())}, inputs=inputs)

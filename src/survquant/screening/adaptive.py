@@ -22,7 +22,7 @@ from survquant.screening.ranked_blocks import blocks, ranked_blocks, refuse_weig
 
 MARGINAL = (
     "The ranking is marginal: it does not adjust for the formula's terms, which enter only the "
-    "joint model and the plots of effects."
+    "joint model and the plots of the markers' effects."
 )
 NEEDS = Needs("Quantile-adaptive screening", {"right"}, "intercept")
 VARIANTS = ("ranks", "published")
@@ -36,8 +36,9 @@ class Adaptive:
     """The screen of one cohort.
 
     Attributes:
-        order: It sorts the cohort's rows, and `time` and `event` are sorted.
-        residuals: For each tau, a value for each of the cohort's rows.
+        order: The cohort's rows by time. `time` and `event` are in this order.
+        offsets: Fixed, distinct numbers with which the solver orders tied times.
+        residuals: For each tau, what the p-value tests, in the cohort's own order.
     """
 
     taus: tuple[float, ...]

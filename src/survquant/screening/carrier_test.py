@@ -22,10 +22,12 @@ from survquant.screening.method import Values
 
 # The saddlepoint approximation is used where |z| + |skewness of the score| exceeds this.
 _TAIL = 2.5
-# A feature that keeps less than this share of its information has another shape once it is
-# adjusted, as when a covariate explains most of its carriers. Past this chi-square that matters.
+# A rare variant's tail is worked out from its carriers, as if it were not adjusted. That fails if a
+# covariate explains most of the carriers. So a feature that keeps less than _RESHAPED of its
+# information, and has a chi-square above _NOTABLE, is adjusted person by person and tested again.
 _RESHAPED, _NOTABLE = 0.95, 4.0
-# A share this small is a difference of near-equal sums, which treat tied events a little unalike.
+# So is any feature that keeps less than this share. Its information is then the difference of two
+# nearly equal sums, which is unreliable because they treat tied events slightly differently.
 _EXPLAINED = 0.01
 # Values are held in single precision, so this share of a sum of squares is rounding error.
 _ROUNDING = 1e-9
@@ -120,6 +122,7 @@ class CarrierTest:
         return tested
 
     def _test(self, calls: Calls) -> Tested:
+        """`once` and `twice` sum each column of `panels` times the feature and its square."""
         fill, listed = np.nan_to_num(calls.mean - calls.base), np.diff(calls.starts)
         lists = Lists(calls.starts, calls.people, np.empty_like(calls.values))
         cubes, tests = np.empty(len(calls)), len(self.cumulants)
@@ -163,8 +166,9 @@ class CarrierTest:
         deviate = z - skewness.clip(-_TAIL, _TAIL) * (np.minimum(z * z, _TAIL**2) - 1) / 6
         if len(far := np.flatnonzero(np.abs(z) + np.abs(skewness) > _TAIL)):
             people, found = np.full(len(z), self.totals[0]), np.empty(len(far))
-            # Where events are rare, carriers with twice the chance of one are like twice as many
-            # carriers. The reverse fails, since half a carrier cannot have a whole event.
+            # Where events are rare, carriers with twice the usual chance of an event give the same
+            # tail as twice as many usual carriers, so each draws that many residuals. Carriers at
+            # low risk still draw one each, since each of them could have an event.
             draws = np.maximum(variance / tested.squares, 1)
             moments = np.column_stack([score, variance, tested.kept, people, draws])[far]
             kernels.tail_deviates(lists, self.counted, self.cumulants[test], far, moments, found)

@@ -82,10 +82,10 @@ def _answer(future: Any, client: Any, expected: Provenance) -> Any:
 def _on_cluster(
     tasks: Iterable[Any], client: Any, work: Callable[[Any], Any], expected: Provenance
 ) -> Iterator[Any]:
-    """Dask can run a lost task again on any worker.
+    """The tasks' answers in order, from a cluster whose workers may come and go.
 
     `work` can hold the model of a large cohort, so it is sent once, as a task that the others need.
-    Scattered data would be lost with the workers that held it.
+    Dask can run that task again if its worker stops, whereas scattered data would be lost.
     """
     expected.check_workers(client)
     with import_extra("dask", "dask").config.set({_LARGE_TASK: "1 TB"}):

@@ -14,8 +14,10 @@ from survquant.screening.hazard_screen import HazardScreen, corrected_ratio
 from survquant.screening.method import Values
 from survquant.screening.treatment import Treatment
 
-# A chi-square above this, a p-value of about 0.15, is tested again with a bent main effect.
+# Above this chi-square, a p-value of about 0.15, the product is tested again with a curved main
+# effect.
 _WORTH_BENDING = 2.0
+# With risk-set weights, the sandwich variance counts once it exceeds the model's by this factor.
 _SANDWICH_MARGIN = 1.5
 _ROUNDING = 1e-9
 _OF_THE_FEATURE = ("n", "span", "squares", "mass", "mass_squares")
@@ -65,9 +67,11 @@ class HazardInteraction(HazardScreen):
     def _test(self, fits: Fits, mass: Floats, mass_squares: Floats) -> Floats:
         """The likelihood ratio, corrected for skewness, for the terms fitted and for its variance.
 
-        The first correction is that of `HazardScreen._statistic`. The last is for weights: it
-        divides by the ratio of the score's sandwich variance to the model's. That ratio is noisy,
-        so for risk-set weights it serves only if it exceeds their own factor by a margin.
+        The correction for skewness is r*, as in `HazardScreen._statistic`. That for the terms is
+        one less their number over the effective number of events. With sampling weights, the ratio
+        is also multiplied by the score's model-based variance over its sandwich variance. The
+        sandwich is noisy, so with risk-set weights the usual factor Σw / Σw² is preferred, unless
+        the sandwich shows it to be far too large.
         """
         ratio, scale = fits.ratio.clip(0), fits.statistic / fits.score
         if not self.sampled:

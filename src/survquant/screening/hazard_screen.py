@@ -106,7 +106,7 @@ def prepare(
             f"later events have no {weighting!r} weight. Start follow-up after that time, or use "
             'weighting="are".'
         )
-    weights = weights[:, None] / weights.mean()
+    weights = weights[:, None] / weights.mean()  # the kernels' tolerances suppose a mean of 1
     start, martingale = fit_covariates(sets, weights, competing.censoring if competing else None)
     beta = start[1:-1]
     modelled = competing.with_mean_weights(sets, beta, martingale) if competing else sets
@@ -140,7 +140,7 @@ class HazardScreen:
         null: The covariates' model, against whose residuals each feature is tested.
         time: In the order of `sets`.
         weights: A column of risk-set weights by group, for a feature with no missing values.
-        start: The coefficients of the covariates alone, by term.
+        start: The coefficients of the covariates alone, from which each feature's fit starts.
         single: The same model, for a feature that the kernel cannot fit.
         ordinary: The Cox screen to compare with.
         competing: For a Fine-Gray screen, its cause and curves of censoring.
@@ -212,6 +212,7 @@ class HazardScreen:
             status[(status == Status.OK) & (unit == 0)] = Status.NO_SPREAD
             # A group of one has a residual of zero, so a sandwich would leave its variance out.
             if self._robust:
+                # Scaled to a range of 1, such a feature has a sum of squares below 1.
                 rare = np.flatnonzero((status == Status.OK) & (fits.squares < 1))
                 lone = rare[singles_out_one(values[rare], self._counts)]
                 status[lone], found["std_error"][lone] = Status.ONE_SAMPLE, np.nan

@@ -199,10 +199,10 @@ class Hits:
         terms = [*covariates, *["main"] * (self._treatment is not None), "marker"]
         formula, fits = f"{outcome} ~ {' + '.join(terms)}", {}
         for title, values in zip(self.titles, self.markers.called(self.positions), strict=True):
-            ranks = _steps(values, frame["weight"].to_numpy())
-            data = frame.assign(**covariates, marker=ranks)
+            steps = values if self.alleles else _steps(values, frame["weight"].to_numpy())
+            data = frame.assign(**covariates, marker=steps)
             if (treatment := self._treatment) is not None:
-                data = data.assign(main=ranks, marker=ranks * treatment.values * treatment.span)
+                data = data.assign(main=steps, marker=steps * treatment.values * treatment.span)
             mark_checked(data, data.columns)  # a design's columns hold no codes for missing values
             with suppress(InputError):
                 fits[title] = sq.quantile_regression(formula, data, taus=taus, **weights)

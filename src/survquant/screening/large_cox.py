@@ -77,7 +77,8 @@ def _follow(sweep: Sweep, rows: Ints) -> Follow:
     spans = sweep.problem.sets.spans
     first, last = spans.first[rows], spans.last[rows]
     is_at_risk = first <= last
-    # A running sum begins again where no one carries over, so nobody need be taken out there.
+    # The kernel's running sum over risk sets restarts at a set that shares no one with the next,
+    # such as a stratum's first. Only those who enter at some other set must be subtracted from it.
     enters_late = is_at_risk & ~np.append(spans.restart, True)[first]
     return Follow(
         risk=np.exp(sweep.log_risk[rows]) * is_at_risk,
@@ -160,6 +161,7 @@ class LargeCoxScreen:
         return step * np.log1p(growth) / growth, 1 / np.sqrt(tested.information * (1 + growth))
 
     def _adjusted(self, feature: Floats, coordinates: Floats) -> Floats:
+        """The feature less its fit on the covariates, and less its mean in each stratum."""
         rest, stratum = np.empty(len(feature)), self.problem.sets.stratum
         rest[self.rows] = feature
         rest -= self.problem.x @ (self.whiten @ coordinates)
@@ -173,12 +175,10 @@ class LargeCoxScreen:
         problem = self._with_feature(feature)
         if problem is None:
             return np.nan, np.nan, np.nan, Status.NO_EVENTS
-        free, scale = (
-            np.ones(len(self.start) + 1, bool),
-            np.append(self.scale, problem.x[:, -1].std()),
-        )
+        free = np.ones(len(self.start) + 1, bool)
+        scale = np.append(self.scale, problem.x[:, -1].std())
         likelihood = self.likelihood
-        if len(problem.x) < len(self.rows):
+        if len(problem.x) < len(self.rows):  # the ratio needs the null model of the same people
             held = np.arange(len(free)) < len(self.start)
             likelihood = refit(problem, np.append(self.start, 0), held, scale).sweep.log_likelihood
         start = np.append(self.start - guess * (self.whiten @ coordinates), guess)

@@ -107,8 +107,8 @@ def sort_keys(scores: Scores, ranked_by: Ranking, samples: int) -> Floats:
     """What orders the features, best first. It is NaN for those that were not tested.
 
     Under the null, the adaptive statistic is proportional to 1 / n, so it is multiplied by n. A
-    cubic fitted to a few subjects is unstable, so features that are mostly missing or marked as
-    mostly tied come last.
+    cubic fitted to a few subjects is unstable, so features that are mostly missing come last, as do
+    those that release 0.1.0 marked as mostly tied. Only their keys are positive.
     """
     if ranked_by == "p_value":
         return scores.p_value

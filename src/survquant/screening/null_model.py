@@ -77,7 +77,8 @@ def null_model(sets: RiskSets, weights: Floats, beta: Floats, martingale: Floats
     cumulants, scales = tabulate_cumulants(values, counts), scales * unit
     fitting, variances = scales * chances, scales**2 * chances
     projection, centring, adjusting = _least_squares(covariates, strata, copies, fitting)
-    # In a stratum of m, unweighted centring leaves 1 - 1 / m of a random feature's variance.
+    # In a stratum of m, unweighted centring leaves 1 - 1 / m of a random feature's variance. The
+    # variances and exposures are scaled so that, after centring, such a feature averages 1.
     plain = np.maximum(1 - 1 / _by_row(np.add.reduceat(copies, strata[:-1]), strata), _NEGLIGIBLE)
     variances /= np.average(variances, weights=copies * plain)
     kept = np.average(centring - adjusting, weights=copies * variances)

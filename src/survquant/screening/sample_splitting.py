@@ -11,6 +11,7 @@ from survquant.errors import InputError
 from survquant.screening.inputs import ScreenInputs
 from survquant.screening.method import Method, Values, sort_keys, strongest
 
+# A marker's p-value rests on at least this share of the splits, the paper's γ_min.
 _LEAST_SHARE = 0.05
 
 
@@ -47,7 +48,11 @@ def _screen_of(inputs: ScreenInputs, rows: Ints) -> Method | None:
 
 @dataclass(frozen=True, eq=False)
 class _Chooser:
-    """Finds a chunk's best features for each split and column: two sort keys and a position."""
+    """Finds a chunk's best `k` features for each split that is `wanted`, at each percentile.
+
+    Its answer stacks three arrays of splits by percentiles by `k`: the key that ranks the features,
+    minus the statistic that breaks ties, and their positions.
+    """
 
     splits: Sequence[Split]
     wanted: Bools

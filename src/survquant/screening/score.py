@@ -67,6 +67,7 @@ class ScoreTest:
         # Each test's column is made contiguous here, on the threads, and not in the table.
         estimate, std_error, statistic, p_value = answers.T[:4].copy().swapaxes(1, 2)
         n, status, *beta = answers.transpose(2, 0, 1)[4:]
+        # For a test of one term, the kernel gives Wilks' lambda and the parameters of its beta law.
         if (linear := ~np.isnan(beta[0])).any():
             p_value[linear] = special.betainc(beta[0][linear], beta[1][linear], p_value[linear])
         counts = n.astype(np.int32, order="F"), status.astype(np.int8, order="F")

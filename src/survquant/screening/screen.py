@@ -24,7 +24,7 @@ from survquant.screening.first_pass import screen_features
 from survquant.screening.inputs import read_inputs
 from survquant.screening.large_cohorts import prepare_screen
 from survquant.screening.screen_result import ScreenResult
-from survquant.screening.tabulation import tabulate
+from survquant.screening.screen_table import tabulate
 from survquant.screening.treatment import with_treatment
 
 _MOST_TAUS = 20

@@ -253,14 +253,11 @@ class ScreenResult(Result):
         return hits.plot_curves() if kind == "curves" else hits.plot_effects()
 
     def _chosen(self, k: int, tau: float | None) -> Ints:
-        """The positions of every test's best `k` features: the firsts, then the seconds."""
+        """The positions of every test's best `k` features: each test's best, then its second."""
         best = self._best(read_count("k", k, 1, _MOST_COLUMNS))
-        ranked = [
-            (rank, one) for at in self._columns(tau)[::-1] for rank, one in enumerate(best[at])
-        ]
-        return pd.unique(
-            np.array([one for _, one in sorted(ranked, key=lambda pair: pair[0])], int)
-        )
+        each = [best[at] for at in self._columns(tau)[::-1]]
+        ranks = np.concatenate([np.arange(len(one)) for one in each])
+        return pd.unique(np.concatenate(each)[np.argsort(ranks, kind="stable")])
 
     def _leaders(self, k: int, tau: float | None) -> Ints:
         """The positions of just `k` features: the best across taus, or else at any tau."""

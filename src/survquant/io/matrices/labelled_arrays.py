@@ -146,7 +146,10 @@ def _stored_by_sample(values: Any, names: pa.Array, samples: Ints) -> Iterator[L
 
 
 def _spool(run: Any, places: Ints, edges: list[int], entry: np.dtype, spool: IO[bytes]) -> Ints:
-    """Write some samples' values chunk by chunk, and give where in the file each chunk begins."""
+    """Write some samples' values chunk by chunk, and give where in the file each chunk begins.
+
+    `places` has each sample's place in the cohort, or -1. `edges` are the chunks' first features.
+    """
     kept = np.flatnonzero(places >= 0)
     run = (run if len(kept) == len(places) else run[kept]).tocsc()
     step = edges[1] if len(edges) > 1 else 1

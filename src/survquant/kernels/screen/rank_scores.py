@@ -111,7 +111,8 @@ def _project(
             weighted = _dot(terms, 3, variances, test) / sums[4, test]
             sums[2 + term, test] = weighted if weighted else 1.0
         for at in range(0 if term else terms.shape[1]):
-            # The square of an unadjusted rank stays below this, and a few large ones would rule.
+            # Without covariates, a squared rank is at most three times its mean. Adjustment can
+            # leave a few far larger ones, which would decide the test alone, so they are capped.
             terms[1, at] = min(terms[3, at], 3 / size)
     return found
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from survquant.data.columns import as_frame, series
 from survquant.data.samples import SampleMatch
 from survquant.data.selection import select
+from survquant.io.genotypes.paths import genotype_paths
 from survquant.report import typeset
 from survquant.report.draft import Draft
 from survquant.report.script import LIBRARY, Step
@@ -43,7 +44,9 @@ def write(draft: Draft) -> None:
     draft.say(*marginal)
     draft.keep("screen", screen.call("table"))
     columns = _tau_column(bool(result.column_taus)) | {"Marker": "feature"}
-    columns |= {"Gene": "gene"} if result.places is not None and "gene" in result.places else {}
+    columns |= {"Gene": "gene"} if "gene" in result.places else {}
+    if genotype_paths(draft.study.request.features):
+        columns |= {"Effect allele": "effect_allele", "Frequency": _frequency}
     columns |= _effect_column(draft) | {"p": _small("p_value"), "q": _small("q_value"), "n": "n"}
     notes = [
         "q is the false-discovery rate at which a marker would pass. The same patients chose these "
@@ -114,7 +117,8 @@ def _screen(draft: Draft) -> Step:
             inputs[name] = Step(given, name)
     in_time = request.screen.startswith("quantile")
     formula = study.with_intercept()[0] if in_time else study.adjusted()
-    options: dict[str, object] = {"taus": request.taus} if in_time else {"per": "sd"}
+    per = None if genotype_paths(request.features) else "sd"  # a variant's effect is per allele
+    options: dict[str, object] = {"taus": request.taus} if in_time else {"per": per}
     options = {"method": request.screen, **options, **request.subjects, **request.preparation}
     if request.interaction is not None:
         options["interaction"] = request.interaction
@@ -131,8 +135,10 @@ def _screen(draft: Draft) -> Step:
 
 
 def with_true_reasons(draft: Draft, match: SampleMatch) -> SampleMatch:
-    """A report's models see only the rows that were selected and complete, so to them the sample of
-    any other patient seems to have no patient. The whole table tells these apart.
+    """A match whose reasons for leaving samples out come from the whole table.
+
+    A report's models see only the rows that were selected and complete. To them, any other
+    patient's sample seems to have no patient.
     """
     request, frame = draft.study.request, as_frame(draft.study.source.step.value)
     selection, id = select(frame, request.where), str(request.subjects["id"])
@@ -152,7 +158,12 @@ def _effect_column(draft: Draft) -> dict[str, Cell]:
         return {METHODS[method].effect: lambda row: typeset.number(row["estimate"])}
     ratio = "subdistribution hazard ratio" if method == "fine-gray" else "hazard ratio"
     ratio = ratio if draft.study.request.interaction is None else f"ratio of {ratio}s"
-    return {capital(f"{ratio} per SD"): _hazard_ratio}
+    step = "allele" if genotype_paths(draft.study.request.features) else "SD"
+    return {capital(f"{ratio} per {step}"): _hazard_ratio}
+
+
+def _frequency(row: Row) -> str:
+    return f"{row['frequency']:.3g}"
 
 
 def _hazard_ratio(row: Row) -> str:
@@ -171,8 +182,9 @@ def _findings(draft: Draft, screen: Step, top: list[Row]) -> None:
     quoted = distances.index(min(distances))
     for at, rates in enumerate(result.values["q_value"]):
         tau = result.column_taus[at] if result.column_taus else None
-        where = "" if tau is None else "Across percentiles, "
-        where = f"At {at_percentile(tau)}, " if tau and not math.isnan(tau) else where
+        where = ""
+        if tau is not None:
+            where = "Across percentiles, " if math.isnan(tau) else f"At {at_percentile(tau)}, "
         passed = int((rates <= SIGNIFICANCE).sum())
         share = f"{f'{passed:,}' if passed else 'none'} of the {len(rates):,} markers"
         sentence = capital(f"{where}{share} passed a false-discovery rate of 5%")
