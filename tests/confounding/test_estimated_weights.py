@@ -191,7 +191,9 @@ def test_rows_that_the_model_drops_or_selects_keep_their_weights(data):
         OUTCOME, data.assign(w=weights.weights), sampling_weights="w", where="male == 1"
     )
     assert chosen.coefficients.item() == column.coefficients.item()
-    assert chosen.sample.reasons == column.sample.reasons
+    named = {"the condition site >= 10 not met": 10, "the weight missing": 7}
+    assert column.sample.reasons["the weight missing"] == sum(named.values())
+    assert chosen.sample.reasons == column.sample.reasons | named
     for same in (
         sq.cox(OUTCOME, data[data["male"] == 1], sampling_weights=weights),
         chosen.refit(),
@@ -248,3 +250,18 @@ def test_stored_fits_answer_the_same_and_saved_ones_hold_no_weight(name, data, w
     with zipfile.ZipFile(tmp_path / "fit.survquant") as archive:
         content = b"".join(archive.read(member) for member in archive.namelist())
     assert not any(weight.tobytes() in content for weight in weights.weights.to_numpy())
+
+
+def test_rows_that_the_weights_condition_left_out_are_counted_under_it():
+    data = cohort(300).assign(site=lambda d: d["site"].mask(d.index < 4))
+    weights = sq.propensity_weights(PROPENSITY, data, where="site >= 10")
+    men = data[data["male"] == 1]
+    sample = sq.cox(OUTCOME, data, sampling_weights=weights, where="male == 1").sample
+    assert sample.reasons == {
+        "the condition male == 1 not met": len(data) - len(men),
+        "the condition site >= 10 not met": (men["site"] < 10).sum(),
+        "the condition site >= 10 unknown": men["site"].isna().sum(),
+    }
+    assert sample.unselected == sample.rows_dropped
+    with pytest.raises(sq.InputError, match="weights are for those with site >= 10"):
+        sq.cox(OUTCOME, data, sampling_weights=weights, where="site < 10")

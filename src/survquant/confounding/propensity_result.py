@@ -181,4 +181,6 @@ class PropensityWeights(Result, EstimatedWeights):
         (table,) = self._tables
         subjects = table.rows.subjects_in(frame)
         with_dropout = partial(allow_for_dropout, table.groups.codes, table.confounders, subjects)
-        return Matched(table.rows, frame, subjects, self._remarks, with_dropout)
+        return Matched(
+            table.rows, frame, subjects, self._remarks, with_dropout, self.options["where"]
+        )

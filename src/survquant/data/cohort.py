@@ -217,7 +217,7 @@ def read_cohort(
         matched, sampling_weights = sampling_weights.match(whole), WEIGHT_COLUMN
         whole = whole.copy(deep=False)
         whole[WEIGHT_COLUMN] = matched.weights()
-    selection = select(whole, where)
+    selection = select(whole, where) if matched is None else matched.narrow(select(whole, where))
     frame = selection.frame
     scope = Scope(frame, frame.index)
     weights = read_weights(scope, frequency_weights, sampling_weights)
@@ -271,7 +271,7 @@ def read_cohort(
     options = {"frequency_weights": frequency_weights, "sampling_weights": sampling_weights}
     options |= {"id": id, "cluster": cluster}
     named = {option: name for option, name in options.items() if name is not None}
-    columns = scope.read if where is None else {name: series(whole, name) for name in scope.read}
+    columns = scope.read if frame is whole else {name: series(whole, name) for name in scope.read}
     columns |= {name: series(whole, name) for name in (*named.values(), *required)}
     estimation = None
     if matched is not None:

@@ -15,6 +15,9 @@ import pandas as pd
 from survquant.arrays import Floats, Ints
 from survquant.data.columns import Frame, absent_columns, as_floats, refuse_rows, series
 from survquant.data.estimation import Estimation
+from survquant.data.expressions import Scope
+from survquant.data.formula import parse_condition
+from survquant.data.selection import Selection, failing
 from survquant.errors import InputError, listing
 
 Target = Literal["ate", "att", "overlap"]
@@ -107,6 +110,7 @@ class Matched:
     Attributes:
         remarks: What the summary of a weighted model must say about them.
         with_dropout: From a `Cohort` of that table to one whose weights allow for dropout too.
+        where: The condition that chose the rows from which the weights were estimated.
     """
 
     source: WeightedRows
@@ -114,6 +118,21 @@ class Matched:
     subjects: Ints
     remarks: tuple[str, ...]
     with_dropout: Callable[[Any], Any]
+    where: str | None
+
+    def narrow(self, selection: Selection) -> Selection:
+        """A model's selection of rows, less those that the weights' own condition left out."""
+        frame = selection.frame
+        unweighted = self.subjects[selection.positions(np.arange(len(frame)))] < 0
+        if self.where is None or not unweighted.any():
+            return selection
+        if unweighted.all():
+            raise InputError(
+                f"None of these {len(frame):,} rows has a weight, since the weights are for those "
+                f"with {self.where}. {_SAME_DATA}"
+            )
+        left_out = failing(parse_condition(self.where), Scope(frame, frame.index))
+        return selection.without({why: rows & unweighted for why, rows in left_out.items()})
 
     def weights(self) -> Floats:
         return np.append(self.source.by_subject, np.nan)[self.subjects]
