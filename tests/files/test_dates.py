@@ -155,3 +155,13 @@ def test_one_format_serves_columns_with_and_without_a_time_of_day():
     data = {"a": ["1/2/2020 9:30 AM", "2/1/2020 1:30 PM"], "b": ["1/12/2020", "2/1/2020"]}
     found = sq.follow_up(data, entry="a", exit="b", date_format="%m/%d/%Y %I:%M %p")
     assert found["time"].tolist() == [10, 0]
+
+
+@pytest.mark.parametrize("options", [{"unit": "years"}, {"entry": "start"}])
+def test_a_code_among_counts_of_days_is_seen_before_any_arithmetic(options):
+    days = np.append(np.arange(20, 900, 10.0), [9999, 9999])
+    frame = pd.DataFrame({"start": 3, "end": days, "died": np.where(days == 9999, 500, np.nan)})
+    with pytest.raises(sq.InputError, match=r"'end' has 9999 in rows 88, 89.*from I\(end\)"):
+        sq.follow_up(frame, exit="end", **options)
+    # The last contact of those who died is never used.
+    assert sq.follow_up(frame, death="died", last_contact="end", **options)["time"].max() < 900

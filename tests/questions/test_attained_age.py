@@ -74,3 +74,20 @@ def test_a_missing_age_drops_the_row():
 def test_bad_input_is_refused(formula, data, unit, message):
     with pytest.raises(sq.InputError, match=message):
         fit(formula, data, unit)
+
+
+def test_a_code_for_unknown_is_seen_before_the_days_become_years():
+    coded = DATA.assign(days=(DATA["days"] / 4).mask(DATA.index < 5, 9999))
+    with pytest.raises(sq.InputError, match=r"'days' has 9999 in rows 0, 1.*write I\(days\)"):
+        fit("Surv(days, event) ~ smoker", coded, "days")
+    kept = fit("Surv(log(I(days)), event) ~ smoker", coded, "days").table()
+    years = coded.assign(years=coded["days"] / 365.25)
+    assert_allclose(
+        kept["estimate"], fit("Surv(log(years), event) ~ smoker", years).table()["estimate"]
+    )
+
+
+def test_a_label_in_days_is_not_kept_for_the_years():
+    labelled = sq.with_labels(DATA, {"days": "Days on study"})
+    notes = fit("Surv(days, event) ~ smoker", labelled, "days").remaining.notes()
+    assert "percentiles of Years since entry;" in " ".join(notes)

@@ -17,6 +17,8 @@ from survquant.data.columns import (
     series,
 )
 from survquant.data.events import read_events
+from survquant.data.formula import quote
+from survquant.data.missing_codes import refuse_missing_codes
 from survquant.errors import InputError, check_choice, listing
 
 DAYS_IN = {"days": 1.0, "weeks": 7.0, "months": 365.25 / 12, "years": 365.25}
@@ -70,7 +72,12 @@ def follow_up(
     end, added = days[ends[0]], {}
     if death is not None:
         added["event"] = _deaths(frame, end, event)
+        days[ends[1]] = np.where(added["event"], np.nan, days[ends[1]])
         end = np.where(added["event"], end, days[ends[1]])
+    # Once it is subtracted from or divided, a code such as 9999 can no longer be recognised.
+    for name in () if are_dates else days:
+        if_real = f"work out the time in the formula, from I({quote(name)})"
+        refuse_missing_codes(days[name], name, frame.index, if_real)
     time = end if entry is None else end - days[entry]
     if are_dates and entry is not None:  # an end with no time of day, on the day of entry
         time = np.where(end == np.floor(days[entry]), 0, time)

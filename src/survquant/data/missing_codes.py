@@ -26,8 +26,11 @@ _LEAST_GAP = 3
 _MOST_CODES = 12
 
 
-def refuse_missing_codes(numbers: Floats, name: str, index: pd.Index) -> None:
-    """Refuse a column whose lowest or highest values are codes."""
+def refuse_missing_codes(numbers: Floats, name: str, index: pd.Index, if_real: str = "") -> None:
+    """Refuse a column whose lowest or highest values are codes.
+
+    `if_real` says how to keep them, for a column that no formula reads.
+    """
     if not len(numbers):
         return
     if not (_is_code(np.fmin.reduce(numbers)) or _is_code(np.fmax.reduce(numbers))):
@@ -42,11 +45,12 @@ def refuse_missing_codes(numbers: Floats, name: str, index: pd.Index) -> None:
     others = values[below : len(values) - above]
     codes = [f"{code:.15g}" for code in (*values[:below], *values[len(values) - above :])]
     rows = name_rows(index, (numbers < others[0]) | (numbers > others[-1]))
+    if_real = if_real or f"write I({quote(name)}) in place of {quote(name)}"
     raise InputError(
         f"Column {name!r} has {' and '.join(codes)} in {rows}, far from its other values, which "
         f"run from {others[0]:.6g} to {others[-1]:.6g}. If that means unknown, read the file with "
         f"missing={{{name!r}: [{', '.join(codes)}]}}, or empty those cells. If the values are "
-        f"real, write I({quote(name)}) in place of {quote(name)}."
+        f"real, {if_real}."
     )
 
 

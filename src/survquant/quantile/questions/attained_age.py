@@ -16,6 +16,8 @@ from survquant.data.design import build_design
 from survquant.data.estimated_weights import SamplingWeights
 from survquant.data.expressions import Scope
 from survquant.data.formula import Formula, parse_formula, quote
+from survquant.data.missing_codes import checked_columns, refuse_missing_codes
+from survquant.data.naming import labels_of, with_labels
 from survquant.data.outcome import outcome_terms
 from survquant.data.selection import select
 from survquant.data.splines_and_bands import knot_shares
@@ -173,13 +175,18 @@ def attained_age(
     parsed, frame = parse_formula(formula), as_frame(data)
     selection = select(frame, where)
     frame = selection.frame
-    time, ages = _time_column(parsed), _read_ages(frame, age)
-    years = as_numbers(read_column(frame, time), time, frame.index)
-    years = years * (DAYS_IN[unit] / DAYS_IN["years"])
+    (time, is_literal), ages = _time_column(parsed), _read_ages(frame, age)
+    given = as_numbers(read_column(frame, time), time, frame.index)
+    # Once it is in years, a code such as 9999 days can no longer be recognised.
+    if not is_literal and time not in checked_columns(frame):
+        refuse_missing_codes(given, time, frame.index)
+    years = given * (DAYS_IN[unit] / DAYS_IN["years"])
     problem = f"{age} plus {time}, read as {unit}, is over {OLDEST} years"
     remedy = "Check unit=, and that the time runs from entry rather than from birth."
     refuse_rows(ages + years > OLDEST, frame.index, problem, remedy)
     text = _adjusted_formula(parsed, frame, age, ages)
+    if unit != "years" and time in labels_of(frame, [time]):  # its label may name the old unit
+        frame = with_labels(frame, {time: "Years since entry"})
     fit = quantile_regression(
         text,
         frame.assign(**{time: years}),
@@ -205,17 +212,20 @@ def _read_ages(frame: pd.DataFrame, age: str) -> Floats:
     return ages
 
 
-def _time_column(formula: Formula) -> str:
+def _time_column(formula: Formula) -> tuple[str, bool]:
+    """The column of follow-up, and whether it is in I(), which says that it holds no codes."""
     terms = outcome_terms(formula.outcome)
     time = terms.times[0]
     if time.function in ("log", "log2", "log10") and time.arguments:
+        time = time.arguments[0]
+    if is_literal := time.function == "I" and len(time.arguments) == 1:
         time = time.arguments[0]
     if len(terms.times) > 1 or not isinstance(time.tree, ast.Name):
         raise InputError(
             "attained_age takes Surv(time, event) or Surv(log(time), event), where time is a "
             "column of follow-up since entry. Put that in a column first."
         )
-    return time.columns[0]
+    return time.columns[0], is_literal
 
 
 def _adjusted_formula(formula: Formula, frame: pd.DataFrame, age: str, ages: Floats) -> str:
