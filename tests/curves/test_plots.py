@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 import survquant as sq
 from survquant.cli.main import app
-from survquant.plots.curves import plot_curves
+from survquant.plots.curves import CurvePanel, plot_curve_panels, plot_curves
 
 SEX = "Surv(time, event) ~ sex"
 
@@ -176,3 +176,13 @@ def test_figures_are_finished_from_the_command_line(lung, tmp_path, command, wor
     )
     assert words in file.read_text()
     assert "730" in file.read_text()
+
+
+def test_the_groups_of_a_markers_panel_are_drawn_as_typed():
+    table = pd.DataFrame({"group": [0, 0, 1, 1], "time": [0, 1] * 2, "estimate": [1, 0.4] * 2})
+    names = [r"Low, $5\x or $6", "_High"]
+    at_risk = lambda times: np.ones((2, len(times)))  # noqa: E731
+    panel = CurvePanel("marker", table.assign(censored=0), at_risk, names, names)
+    figure = plot_curve_panels([panel], "Time", "", weighted=False, ylabel="Survival")
+    figure.draw_without_rendering()
+    assert len(figure.axes[0].get_legend().get_texts()) == 2

@@ -294,3 +294,21 @@ def test_tiny_tied_cohorts_give_an_answer_or_a_clear_error(rows, terms, unit):
         assert result.title in repr(result)
         for p_value in result.table().get("p_value", pd.Series()).dropna():
             assert 0 < p_value <= 1
+
+
+@pytest.mark.parametrize("unit", [1, 1e-6, 1e6])
+def test_a_skewed_column_is_cut_into_groups_of_equal_size(unit):
+    lung = sq.datasets.load("lung")
+    fit = sq.quantile_regression("Surv(time, event) ~ sex", lung, replicates=0)
+    marker = unit * pd.Series(np.random.default_rng(0).lognormal(0, 2.5, len(lung)))
+    groups = fit.worm(marker).table()["group"].unique()
+    cuts = [float(label.split()[0].lstrip(">")) for label in groups[1:]]
+    assert np.allclose([(marker <= cut).mean() for cut in cuts], [0.25, 0.5, 0.75], atol=0.005)
+
+
+def test_labels_given_to_a_fit_reach_its_checks_at_other_taus():
+    lung = sq.datasets.load("lung")
+    fit = sq.quantile_regression("Surv(time, event) ~ age", lung, replicates=20)
+    labelled = fit.with_labels({"age": "Age, years"})
+    assert "Age, years" in repr(labelled.effect_tests(between=(0.2, 0.5)))
+    assert labelled.lack_of_fit().plot(0.1 + 0.2).axes[0].get_xlabel() == "Age, years"

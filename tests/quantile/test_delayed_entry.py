@@ -101,6 +101,8 @@ def test_a_group_that_enters_later_is_named_with_a_remedy():
     data = entered(WEIBULL, np.random.default_rng(3), 800).query("x == 0 or entry > 3")
     notes = " ".join(sq.quantile_regression(LOGS, data, replicates=0).notes())
     assert "entry begins as late as 3.0" in notes
+    renamed = LOGS.replace("entry", "age"), data.rename(columns={"entry": "age"})
+    assert "pmax(age, " in " ".join(sq.quantile_regression(*renamed, replicates=0).notes())
     start = notes.partition("pmax(entry, ")[2].partition(")")[0]
     formula = LOGS.replace("entry", f"pmax(entry, {start})")
     again = sq.quantile_regression(formula, data.query(f"time > {start}"), replicates=0)

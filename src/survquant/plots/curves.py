@@ -155,7 +155,13 @@ def plot_curve_panels(
         if (table["censored"] > 0).sum() > _MOST_MARKS:
             table = table.drop(columns="censored")
         for at, (_, curve) in enumerate(_split(table, "group")):
-            _draw(axes, _visible(curve, None, False), panel.keys[at], line_style(at), steps=True)
+            _draw(
+                axes,
+                _visible(curve, None, False),
+                literal(panel.keys[at]),
+                line_style(at),
+                steps=True,
+            )
         _frame(axes, everything, None, probability=True)
         if (least := table["estimate"].min()) > 0.5:  # rare events would part no curves
             room = 1.3 * (1 - least) or 1
@@ -164,7 +170,13 @@ def plot_curve_panels(
         axes.set_title(literal(panel.title, 44), fontsize=FONT_SIZE + 1)
         axes.legend(frameon=False, fontsize=FONT_SIZE - 1)
         assert below is not None
-        _draw_at_risk(below, axes, list(panel.names), panel.at_risk, weighted)
+        _draw_at_risk(
+            below,
+            axes,
+            [literal(name, _MOST_LETTERS) for name in panel.names],
+            panel.at_risk,
+            weighted,
+        )
     return add_note(figure, note)
 
 

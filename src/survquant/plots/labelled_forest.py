@@ -37,7 +37,7 @@ def plot_effects(
         raise InputError(f"A forest plot holds at most {MAX_LINES} lines, not {len(lines):,}.")
     labels = [literal(line.label, 44) for line in lines]
     columns = [
-        [heading, *(literal(line.cells[at]) if line.cells else "" for line in lines)]
+        [literal(heading), *(literal(line.cells[at]) if line.cells else "" for line in lines)]
         for at, heading in enumerate(headings)
     ]
     left, *right = (0.3 + _LETTER_INCHES * max(map(len, texts)) for texts in [labels, *columns])

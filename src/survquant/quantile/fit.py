@@ -110,7 +110,7 @@ class QuantileFit(PercentileRegression):
                 other = replace(self, taus=wanted, solution=solution)
             else:
                 other = self.of(self.model, wanted)
-            vars(other)["options"] = self.options
+            vars(other).update(options=self.options, sample=self.sample)  # with its labels
             return other
         if not is_known:
             raise InputError(

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from survquant.arrays import Floats, Ints
+from survquant.data.arguments import read_taus
 from survquant.data.columns import Factor, read_column
 from survquant.errors import InputError, check_choice, listing
 from survquant.quantile.diagnostics.common import (
@@ -72,8 +73,9 @@ class LackOfFit(Check):
             raise InputError(f"There is nothing to plot. {self.remarks[0]}")
         chosen = np.ones(len(self.taus), dtype=bool)
         if tau is not None:
-            check_choice("tau", tau, self.taus.tolist())
-            chosen = self.taus == tau
+            chosen = np.isclose(self.taus, read_taus(tau)[0], rtol=1e-9, atol=0)
+            if not chosen.any():
+                check_choice("tau", tau, self.taus.tolist())
         first, last = self.taus[chosen][[0, -1]]
         rows = self.rows[(self.rows["first_tau"] == first) & (self.rows["last_tau"] == last)]
         panels = [

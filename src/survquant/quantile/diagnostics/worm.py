@@ -136,14 +136,28 @@ def _read_groups(
         known = np.isfinite(values)
         shares = np.arange(1, count) / count
         weights = np.ones(len(values)) if cohort.sampled else cohort.case_weights()
-        cuts = sample_quantiles(values[known], weights[known], shares)
-        digits = 2 - int(np.floor(np.log10(np.ptp(values[known]))))
-        breaks = np.unique(cuts.round(digits))
+        breaks = _rounded(sample_quantiles(values[known], weights[known], shares), values[known])
         values = bands(values, breaks, band_labels(breaks))
     groups = as_factor(values).trimmed()
     if not 0 < len(groups.levels) <= MAX_GROUPS:
         raise InputError(f"{name!r} has {len(groups.levels)} groups. Give from 1 to {MAX_GROUPS}.")
     return name, groups
+
+
+def _rounded(cuts: Floats, values: Floats) -> Floats:
+    """Distinct cut points, each rounded up to three digits of the narrower group beside it.
+
+    The whole range would be too coarse a guide for a skewed column, such as a laboratory value.
+    """
+    cuts, edges = np.unique(cuts), np.unique([values.min(), *cuts, values.max()])
+    widths, places = (
+        np.pad(np.diff(edges), 1, constant_values=np.ptp(edges)),
+        edges.searchsorted(cuts),
+    )
+    digits = 2 - np.floor(np.log10(np.minimum(widths[places], widths[places + 1]))).astype(int)
+    # Rounding up keeps the values that tie with a cut point in the group below it.
+    steps = np.ceil(cuts * 10.0**digits - 1e-6)
+    return np.unique([float(f"{n:.0f}e{-d}") for n, d in zip(steps, digits, strict=True)]) + 0.0
 
 
 def _column(model: QuantileModel, by: str | pd.Series) -> tuple[str, pd.DataFrame]:

@@ -7,6 +7,7 @@ import numpy as np
 from survquant.arrays import Floats, Ints
 from survquant.curves.event_counts import EventTable, event_table
 from survquant.data.cohort import Cohort
+from survquant.data.outcome import outcome_terms
 from survquant.inference.resampling import Multipliers
 from survquant.quantile.estimator import Resampling, Solution
 from survquant.quantile.linear_program.process import multipliers_for, tie_breakers
@@ -107,10 +108,12 @@ def describe_start(cohort: Cohort) -> list[str]:
         return notes
     # Rounding up keeps the event at `start` out of the suggested cohort.
     later = float(f"{start * 1.005:.3g}")
+    terms = outcome_terms(cohort.design.formula.outcome)
+    name = (terms.without_logs() if base else terms).times[0].spelling
     return [
         *notes[:4],
         f"To start everybody later, keep those who exit after {later:g}, and write the entry as "
-        f"pmax(entry, {later:g}).",
+        f"pmax({name}, {later:g}).",
     ]
 
 
