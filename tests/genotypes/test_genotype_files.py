@@ -91,6 +91,8 @@ def test_a_report_takes_a_file_for_each_chromosome(data, tmp_path):
         FORMULA, data, id="id", features=tmp_path / "chr*.bed", markers=0, replicates=0
     )
     assert report.tables["screen"]["feature"].tolist() == [f"rs{at + 1}" for at in range(24)]
+    per_allele = screen(data, tmp_path / "chr*.bed").table()["estimate"]
+    np.testing.assert_allclose(report.tables["screen"]["estimate"], per_allele)
     assert [path.name for path in report.inputs] == ["chr0.bed", "chr12.bed"]
 
 

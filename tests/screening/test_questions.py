@@ -164,6 +164,14 @@ def test_a_feature_that_only_predicts_censoring_is_no_hit():
     assert_equals_fits(result, sq.fine_gray, "Surv(time, cause) ~ f", data, features, cause=1)
 
 
+def test_features_that_predict_censoring_hold_the_5_percent_level():
+    data, _ = censored_by_site(1_500)
+    noise = np.random.default_rng(0).normal(size=(30, len(data)))
+    features = pd.DataFrame(data["site"].to_numpy() + noise, columns=data["id"]).rename(index=str)
+    result = sq.screen("Surv(time, cause) ~ 1", data, features, id="id", cause=1)
+    assert (result.table()["p_value"] < 0.05).sum() <= 3
+
+
 @pytest.mark.parametrize(
     "options",
     [{"interaction": "arm"}, {"interaction": "arm", "method": "quantile-score"}, {"cause": 1}],
