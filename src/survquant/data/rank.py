@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from survquant.arrays import Floats
+from survquant.arrays import Floats, Ints
 from survquant.errors import InputError, listing
 from survquant.kernels.blas import single_blas_thread
 
@@ -49,6 +49,19 @@ def refuse_redundant(products: Floats, names: Sequence[str], context: str = "") 
         f"{names[low]!r} is redundant{context}: it follows from {listing(sources)}. "
         "Remove one of them from the formula."
     )
+
+
+def independent_columns(x: Floats) -> Ints:
+    """The columns that earlier ones do not determine."""
+    if (x[:, 0] == 1).all():  # with an intercept, shifting the others loses fewer digits
+        x = np.column_stack([x[:, 0], x[:, 1:] - x[0, 1:]])
+    products, kept = x.T @ x, []
+    sizes = np.diag(products).copy()
+    for at, size in enumerate(sizes):
+        if products[at, at] > _TOLERANCE * size:
+            kept.append(at)
+            products = products - np.outer(products[at], products[at] / products[at, at])
+    return np.array(kept)
 
 
 def _is_independent(correlation: Floats) -> bool:

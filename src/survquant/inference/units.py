@@ -115,8 +115,7 @@ class Units:
         """Kish's number of equally weighted units that would be as precise as these."""
         if not self.sampled:
             return float(self.copies.sum())
-        weights = self.unit_weights()
-        return float(weights.sum() ** 2 / np.sum(weights**2))
+        return effective_size(self.unit_weights())
 
     def typical_weight(self, events: Bools) -> float:
         """The factor by which sampling weights inflate a model-based chi-square statistic.
@@ -207,3 +206,8 @@ class Units:
         own = deviations[: len(self)]
         own -= np.outer(copies, own.sum(axis=0) / count)
         return deviations * np.sqrt((count - 1) / count)
+
+
+def effective_size(weights: Floats) -> float:
+    """Kish's number of equal weights that would be as precise as these sampling weights."""
+    return float(weights.sum() ** 2 / np.sum(weights**2))

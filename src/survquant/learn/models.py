@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from survquant.arrays import Floats
 from survquant.data.arguments import read_numbers, read_taus
 from survquant.data.missing_codes import mark_checked
+from survquant.data.rank import independent_columns
 from survquant.errors import InputError, check_choice
 from survquant.forest.trees import DEFAULT_TREES, grow_forest
 from survquant.hazards.cox import cox
@@ -20,7 +21,6 @@ from survquant.learn.base import (
     weight_column,
 )
 from survquant.learn.scores import concordance, explained_loss
-from survquant.quantile.diagnostics.validation import independent_columns
 from survquant.quantile.quantile_regression import quantile_regression
 
 _RISK_TIMES = 64

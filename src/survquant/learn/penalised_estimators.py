@@ -10,12 +10,12 @@ from numpy.typing import ArrayLike
 from survquant.arrays import Floats, Ints
 from survquant.data.arguments import read_count
 from survquant.data.design import Covariates
+from survquant.data.rank import independent_columns
 from survquant.errors import InputError
 from survquant.learn.base import OUTCOME, weight_column
 from survquant.learn.models import SurvivalModel
 from survquant.learn.scores import concordance
 from survquant.penalised_models.penalised_regression import penalised
-from survquant.quantile.diagnostics.validation import independent_columns
 
 
 def _ranks_by_content(x: Floats, target: pd.DataFrame) -> Ints:

@@ -112,11 +112,11 @@ class PenalisedQuantile(PenalisedFit, PercentileRegression):
         Args:
             top: How many of the strongest markers to show.
         """
-        from survquant.plots.penalised import plot_by_percentile
+        from survquant.plots.penalised import plot_effect_map
 
         fitted = self._grid <= self.taus[-1] + 1e-9
         effects = self._planes[fitted, len(self._clinical.names) :] * self._markers.deviations
         table = pd.DataFrame(effects, self._grid[fitted], self.markers).iloc[
             :, : self._shown_markers(top)
         ]
-        return plot_by_percentile(table, f"Change in {self.response.label} per SD")
+        return plot_effect_map(table, f"Change in {self.response.label} per SD")

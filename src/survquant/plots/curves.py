@@ -163,7 +163,9 @@ def plot_curve_panels(
                 steps=True,
             )
         _frame(axes, everything, None, probability=True)
-        if (least := table["estimate"].min()) > 0.5:  # rare events would part no curves
+        if (
+            least := table["estimate"].min()
+        ) > 0.5:  # with rare events, a full axis would hide the gaps
             room = 1.3 * (1 - least) or 1
             axes.set_ylim(1 - room, 1 + 0.02 * room)
         axes.set(xlabel=literal(xlabel), ylabel=literal(ylabel))

@@ -43,7 +43,7 @@ def plot_markers(effects: pd.Series) -> Figure:
     return figure
 
 
-def plot_by_percentile(effects: pd.DataFrame, label: str) -> Figure:
+def plot_effect_map(effects: pd.DataFrame, label: str) -> Figure:
     """A map of effects, given as taus by markers. A marker that is left out at a tau is blank."""
     figure, axes = _rows_of_markers(effects.columns)
     values, taus = effects.to_numpy().T, effects.index.to_numpy()
@@ -65,6 +65,7 @@ def plot_by_percentile(effects: pd.DataFrame, label: str) -> Figure:
 
 
 def _falling_penalty(ylabel: str) -> tuple[Figure, Axes]:
+    """Axes on which the penalty falls, and so the model grows, from left to right."""
     figure = new_figure()
     axes = tidy(figure.add_subplot())
     axes.set(xscale="log", xlabel="Penalty", ylabel=ylabel)

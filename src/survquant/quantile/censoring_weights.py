@@ -24,11 +24,11 @@ _Point = tuple[Floats, Floats, Floats]  # the coefficients, the rows' risks and 
 
 @dataclass(frozen=True, eq=False)
 class Period:
-    """The censoring between two rows. Positions count from the first, which is censored.
+    """The Cox model of censoring in one period. Positions count from its first censored row.
 
     Attributes:
         x: The whitened covariates of that row and all later ones, stored by column.
-        weights: Theirs, which count subjects.
+        weights: The weights of the same rows, scaled to count subjects.
         censored: The positions of those who are censored in this period.
         ties: Where each distinct time begins among those.
     """
@@ -53,7 +53,8 @@ class Period:
         return cumulative_hazards(weights, risks, self._runs, times)
 
     def _risks(self, coefficients: Floats) -> Floats:
-        return np.exp((coefficients @ self.x).clip(-_LARGEST_PREDICTOR, _LARGEST_PREDICTOR))
+        risks = coefficients @ self.x
+        return np.exp(risks.clip(-_LARGEST_PREDICTOR, _LARGEST_PREDICTOR, out=risks), out=risks)
 
     @functools.cached_property
     def _runs(self) -> Ints:
@@ -61,13 +62,10 @@ class Period:
         lasts = np.append(self.ties[1:], len(self.censored)) - 1
         return np.array([self.censored[self.ties], self.censored[lasts] + 1])
 
-    @functools.cached_property
-    def _is_censored(self) -> Floats:
-        return np.bincount(self.censored, minlength=len(self.weights)).astype(np.float64)
-
     def _gradient(self, weights: Floats, risks: Floats) -> Floats:
-        expected = expected_censoring(weights, risks, self._runs)
-        return (weights * self._is_censored - expected) @ self.x.T
+        surplus = expected_censoring(weights, risks, self._runs)
+        surplus[self.censored] -= weights[self.censored]
+        return -(self.x @ surplus)
 
     @functools.cached_property
     def _fit(self) -> tuple[Floats, Floats, Floats]:
@@ -106,7 +104,10 @@ class Period:
 def censoring_periods(
     x: Floats, time: Floats, event: Bools, weights: Floats, end: int
 ) -> list[Period]:
-    """The censoring before the row `end`, in about equal periods: more of them for more of it."""
+    """Split the censoring before the row `end` into periods with about equal numbers censored.
+
+    The number of periods grows as the square root of the number censored for each covariate.
+    """
     censored = np.flatnonzero(~event[:end])
     if not len(censored):
         return []

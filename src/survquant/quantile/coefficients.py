@@ -8,6 +8,7 @@ from survquant.arrays import Bools, Floats
 from survquant.io.saved_models import saveable
 from survquant.kernels.draws import zero_rounding
 
+# A combination of unit length is undetermined if it changes by more than this along the drift.
 _FREE = 1e-7
 
 
@@ -41,6 +42,10 @@ class Coefficients:
             combined = np.where(np.abs(self.drift @ rows.T) > _FREE * size, undetermined, combined)
         return combined
 
+    def slack(self, rows: Floats) -> Floats:
+        """By how much each combination may change along the drift, through rounding alone."""
+        return _FREE * np.linalg.norm(rows @ self.whitening, axis=1)
+
     def identified(self) -> Bools:
         """Whether every coefficient is determined, at each tau."""
         return ~np.any(np.isnan(self.values) | (self.drift != 0), axis=-1)
@@ -63,6 +68,11 @@ def split_space(x: Floats) -> tuple[Floats, Floats]:
 def generic_direction(basis: Floats) -> Floats:
     """A sum of the rows of `basis`, with irrational weights so that no covariates cancel it."""
     return np.sin(np.arange(1, len(basis) + 1)) @ basis
+
+
+def joint_drift(first: Floats, second: Floats) -> Floats:
+    """A drift that changes whatever either of two does. The irrational weight cannot cancel."""
+    return first + np.sqrt(2) * second
 
 
 def moved_coefficients(whitening: Floats, basis: Floats) -> Bools:

@@ -14,7 +14,7 @@ from survquant.quantile.estimator import Estimator, Resampling, Solution
 
 # Close to the end of the reach, too many replicates fall short for an interval.
 _MARGIN = 0.9
-# An early percentile is this share of a central one.
+# The tau of an early percentile, as a share of that of a central one: 0.2 beside 0.5.
 EARLY_SHARE = 0.4
 _PROBES = 100
 _PLOTTED_TAUS = 12
@@ -70,7 +70,7 @@ class QuantileModel:
         return taus[(taus < first - 1e-9) | (taus > last + 1e-9)]
 
     def unsupported(self, taus: Floats) -> Floats:
-        """Those of them at which nearly everybody's percentile lies beyond the follow-up."""
+        """The extrapolated taus at which nearly all percentiles lie beyond the follow-up."""
         beyond = self.extrapolated(taus)
         return beyond[~self.estimator.supports(beyond)]
 

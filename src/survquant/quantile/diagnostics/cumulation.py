@@ -18,29 +18,30 @@ from survquant.quantile.diagnostics.common import shared_units
 from survquant.quantile.linear_program.process import martingale_residuals
 from survquant.quantile.linear_program.rows import Problem
 
-_STATIONS = 12
+_GRID_SIZE = 12
 # Independent units are summed into pools that each take one random sign. The pools are still
 # independent, and their number bounds the cost of the draws.
 _MOST_POOLS = 1_000
 # Hazards are estimated as one over the gap between fitted percentiles, which noise can bring close
 # to zero. So they are kept within this factor of the typical hazard.
 _HAZARD_RATIO = 3.0
+# A variable is not tested if the fit leaves less than this share of its residuals' variance.
 _NOTHING_LEFT = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
 class Residuals:
-    """A cohort's martingale residuals on a grid of taus, which are called stations.
+    """A cohort's martingale residuals on a grid of taus.
 
     Attributes:
-        values: Stations by rows.
-        planes: The fitted coefficients at each station.
-        wanted: The index of the station of each requested tau.
+        values: The grid by rows.
+        planes: The fitted coefficients at each tau of the grid.
+        wanted: The place in the grid of each requested tau.
         reached: Whether any subject's percentile is reached, at each of those taus.
     """
 
     cohort: Cohort
-    stations: Floats
+    grid: Floats
     values: Floats
     planes: Floats
     wanted: Ints
@@ -48,19 +49,19 @@ class Residuals:
 
     @classmethod
     def of(cls, cohort: Cohort, taus: Floats, furthest: float) -> "Residuals":
-        """Stations go on to `furthest`, so that hazards can be read on both sides of a tau."""
-        even = np.linspace(0, max(furthest, taus.max()), _STATIONS + 1)[1:]
+        """The grid goes on to `furthest`, so that hazards can be read on both sides of a tau."""
+        even = np.linspace(0, max(furthest, taus.max()), _GRID_SIZE + 1)[1:]
         apart = np.abs(even[:, None] - taus).min(axis=1) > even[0] / 3
-        stations = np.union1d(even[apart], taus)
-        values, fit = martingale_residuals(cohort, stations)
+        grid = np.union1d(even[apart], taus)
+        values, fit = martingale_residuals(cohort, grid)
         reached = ~np.isnan(fit.combine(cohort.x)).all(axis=1)
-        count, wanted = np.count_nonzero(reached), np.searchsorted(stations, taus)
-        kept = (stations[:count], values[:count], fit.values[:count])
+        count, wanted = np.count_nonzero(reached), np.searchsorted(grid, taus)
+        kept = (grid[:count], values[:count], fit.values[:count])
         return cls(cohort, *kept, wanted, wanted < count)
 
-    def hazards(self, station: int) -> Floats:
+    def hazards(self, place: int) -> Floats:
         """Each row's hazard at its fitted percentile, relative to the cohort's typical hazard."""
-        near = np.abs(self.stations - self.stations[station]) < 0.34 * self.stations[-1]
+        near = np.abs(self.grid - self.grid[place]) < 0.34 * self.grid[-1]
         first, last = np.flatnonzero(near)[[0, -1]]
         spacing = self.cohort.x @ (self.planes[last] - self.planes[first])
         typical = np.average(spacing, weights=self.cohort.weights)
@@ -68,9 +69,9 @@ class Residuals:
             return np.ones(len(spacing))
         return 1 / (spacing / typical).clip(1 / _HAZARD_RATIO, _HAZARD_RATIO)
 
-    def at_risk(self, station: int) -> Floats:
+    def at_risk(self, place: int) -> Floats:
         """1 for a time after its fitted percentile, 0 for one before it, and a half for a tie."""
-        gaps = self.cohort.outcome.time - self.cohort.x @ self.planes[station]
+        gaps = self.cohort.outcome.time - self.cohort.x @ self.planes[place]
         return 0.5 + 0.5 * np.sign(gaps) * (np.abs(gaps) > 1e-9 * np.abs(gaps).mean())
 
 
@@ -81,9 +82,9 @@ class Cumulation:
     Attributes:
         weighted: Taus by rows: the residuals, times their case weights.
         signed: The same, times each row's multiplier in its pool.
-        moves: Each pool's influence on the coefficients, as pools by (station, column) pairs.
+        moves: Each pool's influence on the coefficients, as pools by (grid tau, column) pairs.
         effects: For each variable, the derivatives of its binned residuals with respect to those
-            coefficients: taus by (station, column) pairs by bins.
+            coefficients: taus by (grid tau, column) pairs by bins.
     """
 
     weighted: Floats
@@ -106,15 +107,15 @@ class Cumulation:
         moves = np.zeros((len(steps), members.shape[0], x.shape[1]))
         effects = np.zeros((len(wanted), len(steps), x.shape[1], bins.shape[0]))
         earlier, was_at_risk = np.zeros(len(x)), np.ones(len(x))
-        for station, step in enumerate(steps):
-            hazards, at_risk = residuals.hazards(station), residuals.at_risk(station)
+        for place, step in enumerate(steps):
+            hazards, at_risk = residuals.hazards(place), residuals.at_risk(place)
             exposure = weights * (at_risk + was_at_risk) / 2
             now, before = x * (exposure * hazards)[:, None], x * (exposure * earlier)[:, None]
             score = members @ (x * (step * multipliers)[:, None])
-            score += moves[station - 1] @ (x.T @ before)
-            moves[station] = score @ np.linalg.pinv(x.T @ now, rcond=1e-9, hermitian=True)
-            effects[wanted >= station, station] += (bins @ now).T
-            effects[wanted >= station, station - 1] -= (bins @ before).T
+            score += moves[place - 1] @ (x.T @ before)
+            moves[place] = score @ np.linalg.pinv(x.T @ now, rcond=1e-9, hermitian=True)
+            effects[wanted >= place, place] += (bins @ now).T
+            effects[wanted >= place, place - 1] -= (bins @ before).T
             earlier, was_at_risk = hazards, at_risk
         values, ends = residuals.values[wanted], np.cumsum([one.max() + 1 for one in codes])
         by_variable = np.split(effects.reshape(len(wanted), -1, ends[-1]), ends[:-1], axis=2)

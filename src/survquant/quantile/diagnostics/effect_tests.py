@@ -73,6 +73,7 @@ def _earlier_less_later(values: Floats) -> Floats:
     Replicates vary more from one tau to the next than the estimate does, so a test of each tau's
     own departure would reject far too seldom. Averaging over taus smooths that roughness away.
     """
+    # Each tau is weighted by one over the geometric mean of its covariance's eigenvalues.
     # One weight for all of a term's columns makes the test the same for any coding of them.
     scaled = (values[1:] / np.abs(values[1:]).max(axis=(0, 1))).swapaxes(0, 1)
     variances = np.linalg.eigvalsh(scaled.swapaxes(1, 2) @ scaled).clip(1e-12)

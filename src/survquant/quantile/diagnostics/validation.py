@@ -10,10 +10,11 @@ from survquant.arrays import Bools, Floats, Ints
 from survquant.curves.event_counts import timeline
 from survquant.data.arguments import read_count
 from survquant.data.cohort import Cohort
+from survquant.data.rank import independent_columns
 from survquant.errors import InputError
 from survquant.inference.display import format_number
 from survquant.inference.parallel import parallel_map
-from survquant.inference.units import Units
+from survquant.inference.units import Units, effective_size
 from survquant.quantile.censoring_weights import censoring_periods, inverse_chances
 from survquant.quantile.diagnostics.common import Check, mirrored_taus, right_censored, shared_units
 from survquant.quantile.fit import QuantileFit
@@ -33,8 +34,8 @@ def cross_validate(
     model, is_left = fit.model, fit.model.cohort.outcome.kind == "left"
     cohort = right_censored(model.cohort, "Cross-validation")
     models = {THIS_MODEL: model} | _read_rivals(model, against)
-    held = _deal(cohort, read_count("folds", folds, 2, MAX_FOLDS), model.resampling.seed)
-    time, taus = _plain(model, model.cohort.outcome.time), mirrored_taus(model, fit.taus)
+    held = _held_out(cohort, read_count("folds", folds, 2, MAX_FOLDS), model.resampling.seed)
+    time, taus = _in_data_units(model, model.cohort.outcome.time), mirrored_taus(model, fit.taus)
     limit = -horizon if is_left and horizon is not None else horizon
     loss = CheckLoss.of(time, cohort.outcome.event, cohort.weights, limit)
 
@@ -45,7 +46,7 @@ def cross_validate(
                 table = timeline(time).tabulate(cohort.outcome.event, weights)
                 predicted = table.percentiles(taus)
             else:
-                predicted = _plain(rival, _refit(rival, weights, fit.taus, rows).T)
+                predicted = _in_data_units(rival, _refit(rival, weights, fit.taus, rows).T)
             return rows, share[rows, None] * loss.each(predicted, taus, rows)
 
         by_row = np.zeros((len(time), len(taus)))
@@ -75,7 +76,7 @@ def _shares(cohort: Cohort, covariates: Floats, reach_horizon: Bools) -> Floats:
     problem = Problem.of(x[:, independent_columns(x)], outcome.time, outcome.event, weights)
     distinct, counts = problem.order[problem.starts], problem.merge(weights[problem.order])
     if cohort.sampled:
-        counts = counts * weights.sum() / (weights @ weights)
+        counts = counts * (effective_size(weights) / weights.sum())
     event, end = outcome.event[distinct], int(np.count_nonzero(~reach_horizon[distinct]))
     periods = censoring_periods(problem.rows.x, problem.rows.y, event, counts, end)
     shares = weights.copy()
@@ -83,7 +84,7 @@ def _shares(cohort: Cohort, covariates: Floats, reach_horizon: Bools) -> Floats:
     return shares / shares.sum()
 
 
-def _plain(model: QuantileModel, values: Floats) -> Floats:
+def _in_data_units(model: QuantileModel, values: Floats) -> Floats:
     """Values of the response in the data's own units, mirrored for left censoring."""
     outcome = model.cohort.outcome
     with np.errstate(over="ignore"):
@@ -107,7 +108,9 @@ def _read_rivals(
                 f"{name!r} uses other rows than this model ({len(theirs.rows):,} and "
                 f"{len(ours.rows):,}). Drop the rows that either lacks, and fit both again."
             )
-        time, other_time = (_plain(one, one.cohort.outcome.time) for one in (model, fit.model))
+        time, other_time = (
+            _in_data_units(one, one.cohort.outcome.time) for one in (model, fit.model)
+        )
         if not (
             ours.outcome.kind == theirs.outcome.kind
             and np.allclose(time, other_time, rtol=1e-9, atol=0)
@@ -121,10 +124,11 @@ def _read_rivals(
     return {name: fit.model for name, fit in against.items()}
 
 
-def _deal(cohort: Cohort, folds: int, seed: int) -> Floats:
+def _held_out(cohort: Cohort, folds: int, seed: int) -> Floats:
     """The share of each row that each fold holds out.
 
-    Clusters are dealt at random. Subjects are dealt in turn by time, so that the folds are alike.
+    Clusters go to folds at random. Subjects go to each fold in turn, in the order of their times,
+    so that the folds are alike.
     """
     weights, clusters = cohort.case_weights(), shared_units(cohort)
     copies = np.ones(len(weights)) if cohort.sampled else np.maximum(weights.round(), 1)
@@ -142,6 +146,7 @@ def _deal(cohort: Cohort, folds: int, seed: int) -> Floats:
 def _refit(model: QuantileModel, weights: Floats, taus: Floats, rows: Ints) -> Floats:
     """Percentiles for `rows`, as taus by rows, from a fit with these weights."""
     cohort, kept = model.cohort, np.flatnonzero(weights)
+    # The fold that is held out can take all the subjects of a rare level with it.
     outcome, columns = cohort.outcome, independent_columns(cohort.x[kept])
     if not outcome.event[kept].any():
         return np.full((len(taus), len(rows)), np.nan)
@@ -158,19 +163,6 @@ def _refit(model: QuantileModel, weights: Floats, taus: Floats, rows: Ints) -> F
     )
     solution = model.prepare(part).solve(taus, replace(model.resampling, replicates=0))
     return solution.estimate.combine(cohort.x[np.ix_(rows, columns)])
-
-
-def independent_columns(x: Floats) -> Ints:
-    """The columns that earlier ones do not determine. A fold can lose all of a rare level."""
-    if (x[:, 0] == 1).all():
-        x = np.column_stack([x[:, 0], x[:, 1:] - x[0, 1:]])
-    products, kept = x.T @ x, []
-    sizes = np.diag(products).copy()
-    for at, size in enumerate(sizes):
-        if products[at, at] > 1e-11 * size:
-            kept.append(at)
-            products = products - np.outer(products[at], products[at] / products[at, at])
-    return np.array(kept)
 
 
 def _tabulate(

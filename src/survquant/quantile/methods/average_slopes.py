@@ -10,15 +10,14 @@ import numpy as np
 
 from survquant.arrays import Floats
 from survquant.data.design import Design
-from survquant.data.splines_and_bands import sample_quantiles
-from survquant.quantile.methods.splines import natural_splines
+from survquant.quantile.methods.splines import natural_splines, quantile_knots
 from survquant.regression.scenarios import columns_read
 
 _FEWEST_VALUES = 10
 _LEAST_SKEWNESS = 0.5
 
 
-def bends(design: Design, x: Floats, counts: Floats) -> Floats:
+def curvature_columns(design: Design, x: Floats, counts: Floats) -> Floats:
     """The extra spline columns, transposed, for design rows `x` with `counts` subjects each."""
     found, size = [np.empty((0, len(x)))], counts.sum()
     shares = counts / size
@@ -29,10 +28,7 @@ def bends(design: Design, x: Floats, counts: Floats) -> Floats:
         # cohort does not gain splines by chance.
         if abs(shares @ (values * values * values)) < max(_LEAST_SKEWNESS, 4 * np.sqrt(6 / size)):
             continue
-        count = int(size**0.2) + 1
-        places = np.sin(np.pi / 2 * (np.arange(count) + 0.5) / count) ** 2
-        knots = sample_quantiles(values, counts, places)
-        knots = knots[np.diff(knots, prepend=-np.inf) > 1e-6]
+        knots = quantile_knots(values, counts, int(size**0.2) + 1, 1e-6)
         if len(knots) < 3 or len(np.unique(values)) < max(_FEWEST_VALUES, 2 * len(knots)):
             continue
         splines = natural_splines(knots)[0]

@@ -19,7 +19,7 @@ from survquant.data.splines_and_bands import sample_quantiles
 from survquant.errors import InputError, listing
 from survquant.inference.damped_newton import newton
 from survquant.inference.resampling import Multipliers, bootstrap
-from survquant.inference.units import Units
+from survquant.inference.units import Units, effective_size
 from survquant.kernels.blas import single_blas_thread
 from survquant.quantile.coefficients import Coefficients, generic_direction, moved_rows, split_space
 from survquant.quantile.estimator import Estimator, Resampling, Solution
@@ -69,7 +69,14 @@ class _Point(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class TwoStep(Estimator):
-    """Rows are in a fixed order, with whitened covariates and bounds on the working scale."""
+    """The estimator for one cohort, with its rows in an order that the data's does not affect.
+
+    Attributes:
+        x: The whitened design.
+        lower: The start of each row's interval, on the standardised `scale`.
+        upper: Its end, which equals the start for an exact time.
+        lift: The whitened coefficients that raise every fitted percentile by 1.
+    """
 
     x: Floats
     lower: Floats
@@ -101,9 +108,8 @@ class TwoStep(Estimator):
         problem = Problem.of(cohort.x, ends, outcome.event, *tie_breakers(cohort), lower)
         order, x = problem.order, cohort.x[problem.order] @ problem.whitening
         lower, upper, weights = lower[order], upper[order], given[order]
-        if cohort.sampled:
-            # they now sum to Kish's effective size
-            weights = weights * weights.sum() / (weights @ weights)
+        if cohort.sampled:  # the working model's knots and penalty need weights that count subjects
+            weights = weights * (effective_size(weights) / weights.sum())
         multipliers = Multipliers.of(Units.of(cohort), order)
 
         def fit_on(scale: _Scale) -> tuple[float, TwoStep]:
@@ -164,6 +170,8 @@ class TwoStep(Estimator):
     @functools.cached_property
     @single_blas_thread()
     def _reach(self) -> tuple[float, float]:
+        """Bisect outwards from any tau at which every coefficient is identified."""
+
         def is_identified(tau: float) -> bool:
             plane, drift = self._judge(self._root(tau))
             return not (np.isnan(plane).any() or drift.any())
@@ -186,6 +194,11 @@ class TwoStep(Estimator):
         return self.working.log_odds(self.lower, rows), self.working.log_odds(self.upper, rows)
 
     @functools.cached_property
+    def _masses(self) -> Floats:
+        """The chance of each row's interval, kept above zero so that it can divide."""
+        return _mass(*self._ends).clip(1e-300)
+
+    @functools.cached_property
     def _bandwidth(self) -> float:
         """The bandwidth that smooths exact times, small beside the spread of times given x."""
         middle, rows = self.working.shift, np.arange(len(self.x))
@@ -199,7 +212,7 @@ class TwoStep(Estimator):
         within = np.flatnonzero((self.lower < u) & (u < self.upper))
         first, last = (end[within] for end in self._ends)
         here = self.working.log_odds(u[within], within).clip(first, last)
-        below[within] = _mass(first, here) / _mass(first, last).clip(1e-300)
+        below[within] = _mass(first, here) / self._masses[within]
         exact = np.flatnonzero(self.lower == self.upper)
         below[exact] = special.expit((u[exact] - self.upper[exact]) / self._bandwidth)
         return below
@@ -210,6 +223,7 @@ class TwoStep(Estimator):
         return np.maximum(above - under, 0) / (2 * widths)
 
     def _units(self, heights: Floats) -> Floats:
+        """`scale.unit` at the fitted percentiles, kept positive where those are not."""
         return self.scale.unit(np.maximum(heights, self.scale.typical / 100))
 
     def _root(self, tau: float) -> Floats:
@@ -258,7 +272,10 @@ class TwoStep(Estimator):
         return point.plane if is_solved else np.full_like(start, np.nan)
 
     def _judge(self, plane: Floats) -> tuple[Floats, Floats]:
-        """The plane and its drift. Only directions with times on both sides are determined."""
+        """The coefficients, or NaN if they are to be rejected, and their drift.
+
+        The data determine a percentile only if some times are known to lie on each side of it.
+        """
         lower, upper, x = self.lower, self.upper, self.x
         u = self.scale(x @ plane)
         free = np.vstack([split_space(x[side])[1] for side in (upper <= u, lower >= u)])
@@ -284,11 +301,13 @@ class TwoStep(Estimator):
             u = self.scale(x @ plane)
             here, below = working.log_odds(u, np.arange(len(u))), self._below(u)
             within = (self.lower < u) & (u < self.upper) & (first < here) & (here < last)
-            per_mass = weights * within / _mass(first, last).clip(1e-300)
+            # The derivatives of a row's chance `below` by its own curve's spline coefficients.
+            per_mass = weights * within / self._masses
             slopes = (per_mass * _density(here))[:, None] * working.splines(u)
             slopes -= (per_mass * _density(first) * (1 - below))[:, None] * at_lower
             slopes -= (per_mass * _density(last) * below)[:, None] * at_upper
             direct, indirect = working.influence([fitted, per_shift], x, slopes)
+            # The shift under the splines was estimated too. Its derivatives are numerical.
             rates = ((nudged._below(u) - below) / _NUDGE)[:, None] * x + indirect
             scores = (below - tau)[:, None] * x + direct
             scores += working.through_shift(weights[:, None] * rates)

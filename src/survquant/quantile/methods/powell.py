@@ -12,7 +12,7 @@ from survquant.data.columns import as_numbers, read_column, refuse_rows
 from survquant.errors import InputError
 from survquant.inference.parallel import parallel_map
 from survquant.kernels.simplex.pivoting import OPTIMAL
-from survquant.quantile.coefficients import Coefficients, moved_rows, split_space
+from survquant.quantile.coefficients import Coefficients, generic_direction, moved_rows, split_space
 from survquant.quantile.estimator import Resampling, Solution
 from survquant.quantile.linear_program.optimality import follow_and_check, why_unsolved
 from survquant.quantile.linear_program.process import read_trace
@@ -121,7 +121,7 @@ class Powell(BesideProcess):
         free = split_space(x.T[::stride][inside[::stride]])[1]
         if len(free) and stride > 1:
             free = split_space(x.T[inside])[1]
-        direction = free @ np.sin(np.arange(1, len(x) + 1) ** 2) @ free
+        direction = generic_direction(free)
         return direction / (np.linalg.norm(direction) or 1)
 
 

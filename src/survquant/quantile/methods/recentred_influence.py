@@ -9,6 +9,7 @@ from survquant.arrays import Bools, Floats, Ints
 from survquant.curves.event_counts import percentile_steps
 from survquant.data.cohort import Cohort
 from survquant.inference.resampling import Multipliers
+from survquant.inference.units import effective_size
 from survquant.kernels.simplex.exact_process import TAU_TOLERANCE
 from survquant.kernels.tall import cross_products
 from survquant.quantile.bandwidth import bandwidths
@@ -16,7 +17,7 @@ from survquant.quantile.censoring_weights import Period, censoring_periods, inve
 from survquant.quantile.estimator import mirror
 from survquant.quantile.linear_program.process import prepare
 from survquant.quantile.linear_program.rows import Problem
-from survquant.quantile.methods.average_slopes import bends
+from survquant.quantile.methods.average_slopes import curvature_columns
 
 _MOST_SHORTFALL = 4.0  # in standard errors
 
@@ -27,6 +28,7 @@ class InfluenceRegression:
 
     Attributes:
         x: The whitened design, transposed, and then the extra splines of any skewed covariates.
+        times: Each row's time.
         events: The rows that are events.
         ends: For each distinct time of an event, how many events have come by then.
         size: The effective number of subjects, which sets the bandwidth of the density.
@@ -50,12 +52,12 @@ class InfluenceRegression:
         mirrored = cohort.outcome.kind == "left"
         problem, weights, multipliers = prepare(mirror(cohort) if mirrored else cohort)
         times, given = problem.y[problem.order[problem.starts]], cohort.case_weights()
-        size = float(given.sum() ** 2 / np.sum(given**2) if cohort.sampled else given.sum())
+        size = effective_size(given) if cohort.sampled else float(given.sum())
         event = problem.rows.censored == 0
         # Censoring after the last event changes no event's weight.
         end = int(np.flatnonzero(event)[-1]) + 1
         counts = weights * (size / weights.sum())
-        extra = bends(cohort.design, cohort.x[problem.order[problem.starts]], counts)
+        extra = curvature_columns(cohort.design, cohort.x[problem.order[problem.starts]], counts)
         return cls(
             cohort,
             problem,
@@ -128,6 +130,8 @@ class InfluenceRegression:
         totals = self._x_at_events[:, : len(masses)] @ by_then.T
         products = cross_products(x, 0, counts, np.empty((0, len(counts))))
         slopes = np.linalg.solve(products, totals)[: len(problem.lift)].T
+        # The recentred influence of a subject is q + (F(q) - [fails by q]) / f(q), at the
+        # percentile q. Only the indicator varies, so the rest goes to the intercept.
         whitened = np.outer(percentiles + reached * scales, problem.lift) - slopes * scales[:, None]
         return np.column_stack([whitened @ problem.whitening.T, percentiles])
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from survquant.arrays import Floats, Ints
+from survquant.data.splines_and_bands import sample_quantiles
 
 
 @dataclass(frozen=True, eq=False)
@@ -13,15 +14,15 @@ class Splines:
 
     Attributes:
         values: Splines by knots.
-        bends: The second derivatives at the knots.
+        curvatures: The second derivatives at the knots.
     """
 
     knots: Floats
     values: Floats
-    bends: Floats
+    curvatures: Floats
 
     def _locate(self, u: Floats) -> tuple[Ints, Floats, Floats, Floats, Floats]:
-        """Each time's knot interval, and the weights of `values` and `bends` at its two ends."""
+        """Each time's knot interval, and the weights of the values and curvatures at its ends."""
         cell = (np.searchsorted(self.knots, u) - 1).clip(0, len(self.knots) - 2)
         gap = np.diff(self.knots)[cell]
         after = (u - self.knots[cell]) / gap
@@ -35,9 +36,9 @@ class Splines:
         """Spline number `which[i]` at time `u[i]`, for each i."""
         cell, before, after, left, right = self._locate(u)
         place = which * len(self.knots) + cell
-        values, bends = self.values.ravel(), self.bends.ravel()
+        values, curvatures = self.values.ravel(), self.curvatures.ravel()
         line = values[place] * before + values[place + 1] * after
-        return line + bends[place] * left + bends[place + 1] * right
+        return line + curvatures[place] * left + curvatures[place + 1] * right
 
     def all_at(self, u: Floats) -> Floats:
         """Times by splines. An infinite time counts as zero."""
@@ -46,7 +47,7 @@ class Splines:
         weights = np.zeros((len(u), 2 * count))
         for offset, share in zip((0, 1, count, count + 1), shares, strict=True):
             weights[rows, cell + offset] = share
-        return weights @ np.hstack([self.values, self.bends]).T
+        return weights @ np.hstack([self.values, self.curvatures]).T
 
     def rises(self) -> Floats:
         """How much each spline rises over each half of a gap between knots, and beyond the ends."""
@@ -55,7 +56,14 @@ class Splines:
         return np.diff(self.all_at(halves), axis=0)
 
     def combined(self, coefficients: Floats) -> "Splines":
-        return Splines(self.knots, coefficients @ self.values, coefficients @ self.bends)
+        return Splines(self.knots, coefficients @ self.values, coefficients @ self.curvatures)
+
+
+def quantile_knots(values: Floats, counts: Floats, most: int, least_gap: float) -> Floats:
+    """Knots at quantiles, whose levels lie closer together in the tails. Ties leave fewer."""
+    shares = np.sin(np.pi / 2 * (np.arange(most) + 0.5) / most) ** 2
+    knots = sample_quantiles(values, counts, shares)
+    return knots[np.diff(knots, prepend=-np.inf) > least_gap]
 
 
 def natural_splines(knots: Floats) -> tuple[Splines, Floats]:
@@ -71,5 +79,5 @@ def natural_splines(knots: Floats) -> tuple[Splines, Floats]:
     values = np.vstack([np.ones(count), knots, axes[::-1] * np.sqrt(count)])
     band = np.diag(gaps[1:] + gaps[:-1]) / 3
     band += (np.diag(gaps[1:-1], 1) + np.diag(gaps[1:-1], -1))[: count - 2, : count - 2] / 6
-    bends = np.pad(np.linalg.solve(band, turns @ values.T).T, ((0, 0), (1, 1)))
-    return Splines(knots, values, bends), np.append([0, 0], count * sizes[::-1] ** 2)
+    curvatures = np.pad(np.linalg.solve(band, turns @ values.T).T, ((0, 0), (1, 1)))
+    return Splines(knots, values, curvatures), np.append([0, 0], count * sizes[::-1] ** 2)

@@ -15,10 +15,9 @@ import numpy as np
 from scipy import special
 
 from survquant.arrays import Bools, Floats, Ints
-from survquant.data.splines_and_bands import sample_quantiles
 from survquant.errors import InputError
 from survquant.inference.damped_newton import newton
-from survquant.quantile.methods.splines import Splines, natural_splines
+from survquant.quantile.methods.splines import Splines, natural_splines, quantile_knots
 
 _EXACT_WIDTH = 1e-4  # an exact time is an interval this narrow, so one likelihood serves all rows
 _RIDGE = 0.01  # on whitened parameters: it only keeps a group with no events finite
@@ -60,7 +59,7 @@ class WorkingModel:
         return self.basis.combined(self.z @ self.parameters)
 
     def nudged(self, step: float) -> "WorkingModel":
-        """With every row's shift a step larger."""
+        """The model with every row's shift a step larger, for numerical derivatives."""
         return replace(self, shift=self.shift + step)
 
     def through_shift(self, rates: Floats) -> Floats:
@@ -70,7 +69,7 @@ class WorkingModel:
         return self.shift_influence @ (self.z[:, : self.shift_influence.shape[1]].T @ rates)
 
     def log_odds(self, u: Floats, rows: Ints) -> Floats:
-        """Of the failure of each of these rows by its own time."""
+        """The log odds that each of these rows has failed by its own time `u`."""
         finite = np.isfinite(u)
         return np.where(finite, self._curves.at(np.where(finite, u - self.shift[rows], 0), rows), u)
 
@@ -99,7 +98,10 @@ class WorkingModel:
 
 
 def fit_working_model(x: Floats, lower: Floats, upper: Floats, weights: Floats) -> WorkingModel:
-    """Times are standardised, `x` spans a constant, and the weights count subjects."""
+    """Fit straight lines of log odds first, and from those the splines.
+
+    The times must be standardised, `x` must span a constant, and the weights must count subjects.
+    """
     shares = weights / weights.sum()
     centred = x - shares @ x
     variances, axes = np.linalg.eigh((centred.T * shares) @ centred)
@@ -139,13 +141,12 @@ def _shift_of(straight: WorkingModel, lower: Floats, upper: Floats) -> tuple[Flo
 
 
 def _knots(lower: Floats, upper: Floats, weights: Floats) -> Floats:
-    """Quantiles of the ends of the events' intervals, closer together in the tails."""
+    """Quantiles of the ends of the events' intervals."""
     is_event = np.isfinite(upper)
     count = int(np.clip(_KNOTS_PER_CUBE_ROOT * np.cbrt(weights[is_event].sum()), 3, _MOST_KNOTS))
     times, counts = np.append(lower[is_event], upper[is_event]), np.tile(weights[is_event], 2)
-    shares = np.sin(np.pi / 2 * (np.arange(count) + 0.5) / count) ** 2
-    knots = sample_quantiles(times[np.isfinite(times)], counts[np.isfinite(times)], shares)
-    return knots[np.diff(knots, prepend=-np.inf) > _CLOSEST_KNOTS]
+    is_finite = np.isfinite(times)
+    return quantile_knots(times[is_finite], counts[is_finite], count, _CLOSEST_KNOTS)
 
 
 def _widened(lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
@@ -170,8 +171,9 @@ def _maximise(
     weights: Floats,
     start: tuple[float, float],
 ) -> WorkingModel:
-    """`start` has the level and the slope of one rising line, which all rows share at first."""
+    """Maximise the penalised likelihood, from the line with the intercept and slope `start`."""
     basis, roughness = natural_splines(knots)
+    # With many covariates, each gets only the smoothest splines.
     used = np.ones((z.shape[1], len(knots)), dtype=bool)
     used[1:, max(_MOST_PARAMETERS // z.shape[1], 3) :] = False
     stiffness = np.where(np.arange(z.shape[1]) == 0, _STIFFNESS, 2 * _STIFFNESS)
@@ -222,15 +224,15 @@ def _maximise(
 
 
 def _derivatives(first: Floats, last: Floats) -> tuple[Floats, Floats, Floats, Floats, Floats]:
-    """Of a row's log-likelihood, from the log odds at the two ends of its interval.
+    """The derivatives of a row's log-likelihood by the log odds at the ends of its interval.
 
-    It is log(1 - F(first)) + log F(last) + log(1 - exp(first - last)). These are its slopes at the
-    two ends, and then minus the second derivative of each of the three terms.
+    It is log(1 - F(first)) + log F(last) + log(1 - exp(first - last)). The answer has its slopes at
+    the two ends, and then minus the second derivative of each of the three terms.
     """
     before, after = special.expit(first), special.expit(-last)
     narrow = 1 / np.expm1(np.minimum(last - first, 700))
-    bends = before * (1 - before), after * (1 - after), narrow * (1 + narrow)
-    return -before - narrow, after + narrow, *bends
+    curvatures = before * (1 - before), after * (1 - after), narrow * (1 + narrow)
+    return -before - narrow, after + narrow, *curvatures
 
 
 def _newton_terms(

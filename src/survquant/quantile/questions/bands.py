@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from survquant.arrays import Floats, Ints
-from survquant.quantile.coefficients import Coefficients
+from survquant.quantile.coefficients import Coefficients, joint_drift
 from survquant.quantile.model import QuantileModel
 from survquant.quantile.questions.planes import Planes, even_taus
 
@@ -23,6 +23,7 @@ def choose_taus(model: QuantileModel, planes: Planes, times: int) -> Floats:
     reached = np.flatnonzero(~np.isnan(rough.coefficients.combine(x)).all(axis=1))
     span = rough.edges[[reached[0], reached[-1] + 1]] if len(reached) else np.array([0, 1])
     units = cohort.sample.subjects if cohort.clusters is None else cohort.clusters.max() + 1
+    # The margin is about three standard errors, which on the arcsine scale do not depend on tau.
     margin = 1.5 * np.sqrt(x.shape[1] / units) + (0 if planes.rests else 0.05)
     angles = np.arcsin(np.sqrt(span)) + np.array([-margin, margin])
     low, high = np.sin(angles.clip(0, np.pi / 2)) ** 2
@@ -40,6 +41,7 @@ def row_keys(x: Floats) -> Floats:
 
 
 def _is_large(model: QuantileModel, span: float) -> bool:
+    """Whether each further tau adds much to the cost of the replicates."""
     if (free := model.estimator.taus_are_free(span, model.resampling)) is not None:
         return not free
     return model.resampling.kind != "full" and model.cohort.sample.events > _MANY_EVENTS
@@ -75,7 +77,7 @@ def resample(
     nearest = np.arange(len(taus)).clip(first, last) - first
     replicates = refit.replicates[:, nearest]
     values = replicates.values - refit.estimate.values[nearest] + estimate.values
-    drift = replicates.drift + np.sqrt(2) * estimate.drift
+    drift = joint_drift(replicates.drift, estimate.drift)
     # If the events run out within two taus of the refitted span, the reused deviations are trusted,
     # and the span runs to 0 or 1.
     low = taus[first] if first > 1 and ahead[first - 2] else 0

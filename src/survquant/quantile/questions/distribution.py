@@ -97,11 +97,8 @@ class Distribution:
     def replicate_shares(self, x: Floats, times: Floats, chosen: slice = slice(None)) -> Floats:
         """The share who have failed, as replicates by rows of `x` by rising times."""
         planes, drift = self.grid_planes[chosen], self.grid_drift[chosen]
-        slack = 1e-7 * np.linalg.norm(x @ self.planes.coefficients.whitening, axis=1)
-        shares, missing = (
-            np.zeros((len(planes), len(x), len(times))),
-            self.planes.missing(self.taus),
-        )
+        slack, missing = self.planes.coefficients.slack(x), self.planes.missing(self.taus)
+        shares = np.zeros((len(planes), len(x), len(times)))
         rows, taus = np.ascontiguousarray(x), np.ascontiguousarray(self.taus)
         failed_shares(planes, drift, taus, missing, rows, slack, self.nudged(times), shares)
         return shares
@@ -159,6 +156,7 @@ def _exact_planes(model: QuantileModel) -> Planes | None:
 
 
 def _pivot(model: QuantileModel) -> float:
+    """The tau below which an undetermined percentile lies before the follow-up, not after it."""
     kind = model.cohort.outcome.kind
     return {"right": 0.0, "left": 1.0}.get(kind, sum(model.estimator.reach()) / 2)
 

@@ -22,6 +22,8 @@ from survquant.regression.population import Population
 # _MOST_UNKNOWN, or once more than _MOST_ENDED of the population's curves have ended.
 _MOST_UNKNOWN = 0.01
 _MOST_ENDED = 0.1
+# There is no interval where, for more than this share of the population, the replicates were not
+# refitted but borrowed from another tau.
 _MOST_CARRIED = 0.25
 _PANEL = 200
 _KNOTS = 32
@@ -48,6 +50,8 @@ class _Panel:
         cls, whole: Distribution, population: Population, x: Floats, kinds: Ints, shares: Floats
     ) -> "_Panel":
         """`x` and `shares` describe each covariate pattern; `kinds` is each subject's pattern."""
+        # Patterns are ranked by risk and cut into bins of equal shares. Each bin's middle pattern
+        # stands for it.
         order = np.argsort(np.round(x @ whole.middle / whole.rounding, -2), kind="stable")
         bins = np.arange(len(order))
         if len(order) > _PANEL:
@@ -59,7 +63,10 @@ class _Panel:
 
 
 def _panel_shares(whole: Distribution, population: Population, members: Ints) -> Floats:
-    """Each replicate's shares of the panel. They vary only if the population is a sample."""
+    """Each replicate's shares of the panel, given the member who stands for each subject.
+
+    They vary only if the population is a sample.
+    """
     units, replicates = population.units, len(whole.grid_planes)
     totals = np.bincount(members, units.case_weights()).astype(float)
     if not replicates or not members.any() or not population.is_sample:

@@ -6,7 +6,7 @@ import numpy as np
 
 from survquant.arrays import Bools, Floats
 from survquant.io.saved_models import saveable
-from survquant.quantile.coefficients import Coefficients
+from survquant.quantile.coefficients import Coefficients, joint_drift
 
 
 def even_taus(low: float, high: float, count: int) -> Floats:
@@ -108,5 +108,5 @@ def join_planes(taus: Floats, fitted: Coefficients, pivot: float, cells: int = 2
     edges = np.concatenate([[0], inner, [1]])
     values[0] = values[0] if taus[0] < taus[1] - taus[0] else np.nan
     values[-1] = values[-1] if 1 - taus[-1] < taus[-1] - taus[-2] else np.nan
-    drift = fitted.drift[below] + np.sqrt(2) * fitted.drift[above]
+    drift = joint_drift(fitted.drift[below], fitted.drift[above])
     return Planes(edges, Coefficients(values, drift, fitted.whitening), pivot, rests=False)
