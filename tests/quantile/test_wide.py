@@ -54,3 +54,18 @@ def test_a_joint_test_of_many_estimates_keeps_its_level():
     draws = np.random.default_rng(0).normal(size=(300, 101, 30))
     p_values = np.array([Resampled(one[0], one[1:]).test(NORMAL).p_value for one in draws])
     assert 0.02 < np.mean(p_values < 0.05) < 0.08
+
+
+def test_the_grid_is_finer_in_a_large_cohort_so_that_its_bias_stays_within_the_error():
+    """The times lie evenly over their distributions, and each row stands for 50 subjects."""
+    places = (np.arange(4_000) + 0.5) / 4_000
+    time, end = 3 * (-np.log(places)) ** (1 / 1.5), 5 * (np.arange(4_000) * 0.6180339887 % 1)
+    data = pd.DataFrame({"time": np.minimum(time, end), "event": time <= end, "copies": 50})
+    formula, weights = "Surv(time, event) ~ 1", {"frequency_weights": "copies"}
+    fit = sq.quantile_regression(
+        formula, data, taus=0.7, method="smoothed", replicates=0, **weights
+    )
+    error = sq.kaplan_meier(formula, data, **weights).percentiles(0.7)["std_error"].item()
+    fits = fit, fit.refit(grid=0.01), fit.refit(grid=0.0005)
+    own, plain, finest = (one.table()["estimate"].item() for one in fits)
+    assert abs(own - finest) < 0.5 * error < plain - finest

@@ -18,10 +18,10 @@ from survquant.inference.recipe import model_call
 from survquant.quantile.estimator import Estimator, Mirrored, Resampling, mirror, require_events
 from survquant.quantile.methods import incomplete
 from survquant.quantile.methods.exact import ExactProcess
-from survquant.quantile.methods.grids import GridProcess, read_grid
+from survquant.quantile.methods.grids import MAX_STEPS, GridProcess, read_grid
 from survquant.quantile.methods.laplace import Laplace, read_scale, scale_columns
 from survquant.quantile.methods.powell import Powell, read_limits
-from survquant.quantile.methods.smoothed import WIDE, SmoothedProcess, default_step
+from survquant.quantile.methods.smoothed import WIDE, SmoothedProcess, default_step, refinement
 from survquant.quantile.model import QuantileModel, observed_taus
 from survquant.quantile.quantile_result import QuantileResult
 
@@ -71,9 +71,11 @@ class Method:
         if self.name == "exact":
             return exact
         if self.name == "smoothed":
-            step = default_step(observed_taus(cohort)[1]) if self.grid is None else self.grid
-            grid = read_grid(step, cohort.sample.subjects)
-            return SmoothedProcess(exact, grid, self.is_for_width)
+            step, parts, subjects = self.grid, 1, cohort.sample.subjects
+            if step is None:
+                parts = refinement(cohort.sample.events)
+                step = max(default_step(observed_taus(cohort)[1]) / parts, 1 / MAX_STEPS)
+            return SmoothedProcess(exact, read_grid(step, subjects), self.is_for_width, parts)
         grid = read_grid(self.grid, cohort.sample.subjects)
         return GridProcess(exact, grid, self.name == "portnoy")
 

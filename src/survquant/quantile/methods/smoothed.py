@@ -22,6 +22,7 @@ from survquant.quantile.methods.smoothed_equation import (
 # coarse replicates, whose spread it changes by about 1%.
 _FINE, _ROUGH, _ROUGHEST = 1e-3, 2e-2, 0.1
 _LEAST_STEPS = 40
+_EVENTS_AT_FULL_STEP = 16_000
 WIDE = 30  # coefficients
 _COARSER, _LARGE_CELLS = 5, 50_000
 
@@ -31,12 +32,23 @@ def default_step(reach: float) -> float:
     return 0.01 / min(2 ** np.ceil(np.log2(max(0.01 * _LEAST_STEPS / reach, 1))), 1024)
 
 
+def refinement(events: float) -> int:
+    """How many parts the default step is cut into, so that its bias stays under half an error."""
+    return int(min(2 ** np.ceil(np.log2(max(events / _EVENTS_AT_FULL_STEP, 1)) / 2), 8))
+
+
 @dataclass(frozen=True, eq=False)
 class SmoothedProcess(BesideProcess):
-    """A tau between grid points takes a partial step from the point before."""
+    """A tau between grid points takes a partial step from the point before.
+
+    Attributes:
+        is_for_width: Whether the method was chosen because the design is wide.
+        refined: The grid's `refinement`, which coarse replicates do without.
+    """
 
     grid: Floats
     is_for_width: bool = False
+    refined: int = 1
     title = "Censored quantile regression (smoothed process)"
 
     def process(self, taus: Floats) -> tuple[Convex, Floats]:
@@ -85,7 +97,8 @@ class SmoothedProcess(BesideProcess):
         shift = np.zeros(values.shape)
         if is_coarse:
             # A coarser grid moves the estimate and its replicates alike, so the move is undone.
-            process, every = replace(self, grid=self.grid[_COARSER - 1 :: _COARSER]).process(taus)
+            stride = _COARSER * self.refined
+            process, every = replace(self, grid=self.grid[stride - 1 :: stride]).process(taus)
             shift = values - _with_drift(process, process.start, every, taus)[0]
 
         def refit(draws: Floats) -> tuple[Floats, Floats]:
