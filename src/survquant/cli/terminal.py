@@ -47,14 +47,15 @@ def print_table(table: "pd.DataFrame") -> None:
     numeric = {printable(name) for name, column in table.items() if is_numeric_dtype(column)}
     columns = []
     for name, column in format_table(table).items():
-        texts = [name, *column]
-        width = max(map(cell_len, texts))
-        gaps = (" " * (width - cell_len(text)) for text in texts)
+        texts = [name, *column.tolist()]
+        lengths = list(map(len if "".join(texts).isascii() else cell_len, texts))
+        width = max(lengths)
+        gaps = (" " * (width - length) for length in lengths)
         pairs = zip(gaps, texts, strict=True)
         columns.append([gap + text if name in numeric else text + gap for gap, text in pairs])
     header, *rows = ["  ".join(cells).rstrip() for cells in zip(*columns, strict=True)] or [""]
     say(header, style="bold")
-    print(*rows, sep="\n")
+    print("\n".join(rows))
 
 
 @contextmanager

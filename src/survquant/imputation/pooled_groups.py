@@ -15,10 +15,10 @@ from survquant.curves.survival import NelsonAalen
 from survquant.imputation.pooled_result import (
     borrowed,
     explain_absence,
-    pool_tables,
     pooled_title,
     pooling_notes,
 )
+from survquant.imputation.rubin import pool_columns
 from survquant.inference.result import Result
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ class PooledCurves(Result):
         tables = list(map(ask, self.fits))
         counts = tables[0].columns.intersection(["at_risk"])
         means = {name: np.mean([table[name] for table in tables], axis=0) for name in counts}
-        return pool_tables(tables, level, bounds).assign(**means)
+        return tables[0].assign(**pool_columns(tables, level, bounds) | means)
 
     def table(self, *, level: float = 0.95) -> pd.DataFrame:
         """Each curve at every time that is its group's in some imputation, while all follow it."""

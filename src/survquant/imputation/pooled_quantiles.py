@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from survquant.arrays import Floats
-from survquant.errors import InputError
 from survquant.imputation.pooled_regression import PooledRegression
+from survquant.imputation.pooled_result import borrowed
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -50,13 +50,7 @@ class PooledQuantiles(PooledRegression):
 
     def contrast_taus(self, first: float, second: float, *, level: float = 0.95) -> pd.DataFrame:
         """Each coefficient at the second tau less its value at the first."""
-        fit = self if np.isin([first, second], self.taus).all() else self.at([first, second])
-        start, end = np.searchsorted(fit.taus, [first, second])
-        if start == end:
-            raise InputError("Give two different taus to compare.")
-        values = fit.combine(np.eye(len(self.names)))
-        change = values.map(lambda by_tau: by_tau[..., end, :] - by_tau[..., start, :])
-        return pd.DataFrame({"term": self.names, **change.columns(level)})
+        return borrowed(self, "contrast_taus")(first, second, level=level)
 
     def plot(self, terms: Sequence[str] | str | None = None, *, level: float = 0.95) -> "Figure":
         """Each term's effect against tau, with pointwise intervals and a simultaneous band.

@@ -5,11 +5,8 @@ import re
 from collections.abc import Callable, Sequence, Sized
 from typing import Any
 
-import pandas as pd
-
 from survquant.data.cohort import Sample
 from survquant.errors import InputError
-from survquant.imputation.rubin import pool_columns
 
 _FMI = "fmi is the fraction of the information on a term that is missing."
 _NUMBER = re.compile(r"[-<]?\d[\d.,e+-]*(?: \d[\d.,]*)*")
@@ -27,13 +24,6 @@ def explain_absence(pooled: Any, name: str) -> None:
             f"{name} has no pooled form. Look at it in a few of the imputations, as in "
             f"fit.fits[0].{name} from Python, or in a fit without them."
         )
-
-
-def pool_tables(
-    tables: Sequence[pd.DataFrame], level: float, bounds: tuple[float, float] | None = None
-) -> pd.DataFrame:
-    """The first of some tables with the same rows, with pooled estimates in place of its own."""
-    return tables[0].assign(**pool_columns(tables, level, bounds))
 
 
 def pooled_title(fits: Sequence[Any]) -> str:
@@ -57,7 +47,7 @@ def _own_notes(fits: Sequence[Any]) -> list[str]:
             kinds.setdefault(_NUMBER.sub("", note), {}).setdefault(at, note)
     notes = []
     for given in kinds.values():
-        at, note = next(iter(given.items()))
+        note = next(iter(given.values()))
         if len(given) < len(fits):
             note = f"In {len(given)} of {len(fits)} imputations: {note}"
         elif len(set(given.values())) > 1:

@@ -14,7 +14,6 @@ from scipy import special
 
 from survquant.arrays import Floats, Numbers
 from survquant.inference.linearised import Linearised
-from survquant.inference.replicates import Resampled
 from survquant.inference.wald import ChiSquare, Student, critical_value, wald_columns, wald_test
 
 
@@ -143,7 +142,7 @@ class Pooled:
 
     def _linearised(self) -> Linearised:
         """The pooled estimates, with one source of error for each of them."""
-        sources = np.concatenate([_errors(part) for part in self.parts]) / np.sqrt(len(self.parts))
+        sources = np.concatenate([part.errors for part in self.parts]) / np.sqrt(len(self.parts))
         sources = np.concatenate([sources, deviations(self._estimates)])
         known = np.where(np.isfinite(sources), sources, 0).reshape(len(sources), -1)
         root = np.asarray(np.linalg.qr(known, "r"))
@@ -158,11 +157,11 @@ class Pooled:
         """
         count, size = len(self.parts), self.estimate.shape[1]
         if any(test.df != size or np.isnan(test.p_value) for test in own):
-            return pool_tests(own)
+            return pool_p_values([test.p_value for test in own], min(test.df for test in own))
         if size == 1:  # so that the test agrees with the interval
             z = self.estimate[at, 0] / self.std_error()[at, 0]
             return ChiSquare(float(z**2), 1, self.student.map(lambda values: values[at, 0]))
-        sources = np.concatenate([_errors(part)[:, at] for part in self.parts])
+        sources = np.concatenate([part.errors[:, at] for part in self.parts])
         # With few units each test is Hotelling's, which is an F test of a smaller statistic.
         units = min(float(test.student.df) for test in own)
         stretch = np.mean([test.student.stretch**2 for test in own]) / (1 - (size - 1) / units)
@@ -180,15 +179,6 @@ class Pooled:
         return _f_test(statistic, size, 1 / (1 / spread_df + 1 / observed_df))
 
 
-def _errors(part: Resampled | Linearised) -> Floats:
-    """Sources of error whose squares add up to each estimate's variance."""
-    if isinstance(part, Linearised):
-        return part.errors
-    finite = np.isfinite(part.draws)
-    kept, counts = np.where(finite, part.draws, 0), finite.sum(axis=0).clip(2)
-    return (kept - kept.sum(axis=0) / counts) * finite / np.sqrt(counts - 1)
-
-
 def _f_test(statistic: float, size: int, df: float) -> ChiSquare:
     """A test whose statistic, over its `size`, has an F distribution with `df` below the line."""
     if np.isinf(df):
@@ -196,13 +186,11 @@ def _f_test(statistic: float, size: int, df: float) -> ChiSquare:
     return ChiSquare(statistic, size, Student(df + size - 1, np.sqrt(df / (df + size - 1))))
 
 
-def pool_tests(tests: Sequence[ChiSquare]) -> ChiSquare:
-    """Li, Meng, Raghunathan and Rubin's test from each imputation's chi-square."""
-    return pool_p_values([test.p_value for test in tests], min(test.df for test in tests))
-
-
 def pool_p_values(p_values: Sequence[float] | Floats, size: int) -> ChiSquare:
-    """`pool_tests`, from p-values, which carry any allowance for few units."""
+    """Li, Meng, Raghunathan and Rubin's test from each imputation's chi-square on `size` df.
+
+    It takes their p-values, which carry any allowance for few units.
+    """
     statistics, count = special.chdtri(size, np.clip(p_values, 1e-300, 1)), len(p_values)
     if not size or np.isnan(statistics).any():
         return ChiSquare(np.nan, size)

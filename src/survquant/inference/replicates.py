@@ -73,6 +73,16 @@ class Resampled:
         student = self.student.map(lambda values: values[..., columns])
         return Resampled(self.estimate[..., columns], self.draws[..., columns], student)
 
+    @property
+    def errors(self) -> Floats:
+        """As for `Linearised`: sources of error whose squares add up to each estimate's variance.
+
+        Each estimate is scaled by its own count of finite replicates, as its standard error is.
+        """
+        finite = np.isfinite(self.draws)
+        kept, counts = np.where(finite, self.draws, 0), finite.sum(axis=0).clip(2)
+        return (kept - kept.sum(axis=0) / counts) * finite / np.sqrt(counts - 1)
+
     @cached_property
     def _tally(self) -> dict[str, Floats]:
         """The finite replicates' `spread`, and how many are `finite` and `missing` (NaN)."""

@@ -175,16 +175,8 @@ class QuantileFit(PercentileRegression):
         remedy = "Take it at fewer taus, with at()."
         require_memory(2 * count**2, f"The covariance of {count:,} estimates", remedy)
         values = self.resampled()
-        known, draws = (
-            ~np.isnan(values.std_error()).ravel(),
-            values.draws.reshape(len(values.draws), values.estimate.size),
-        )
-        # Each coefficient is scaled by its own count of finite replicates, so that the diagonal
-        # matches the table's standard errors.
-        finite = np.isfinite(draws[:, known])
-        kept = np.where(finite, draws[:, known], 0)
-        counts = finite.sum(axis=0)
-        errors = (kept - kept.sum(axis=0) / counts) * finite / np.sqrt(counts - 1)
+        known = ~np.isnan(values.std_error()).ravel()
+        errors = values.errors.reshape(len(values.draws), len(known))[:, known]
         matrix = np.full((len(known), len(known)), np.nan)
         matrix[np.ix_(known, known)] = errors.T @ errors
         return matrix
@@ -195,7 +187,8 @@ class QuantileFit(PercentileRegression):
             raise InputError("Give two different taus to compare.")
         fit = self if np.isin([first, second], self.taus).all() else self.at([first, second])
         start, end = np.searchsorted(fit.taus, [first, second])
-        change = fit.resampled().map(lambda values: values[..., end, :] - values[..., start, :])
+        values = fit.combine(np.eye(len(self.names)))
+        change = values.map(lambda by_tau: by_tau[..., end, :] - by_tau[..., start, :])
         return pd.DataFrame({"term": self.design.names, **change.columns(level)})
 
     @cached_property
