@@ -203,6 +203,11 @@ def pairs(name: str, texts: list[str] | None) -> dict[str, str] | None:
     return {term.strip(): value.strip() for term, _, value in parts} or None
 
 
+def one_or_pairs(name: str, texts: list[str] | None) -> str | dict[str, str] | None:
+    """One value for everything, or else `pairs`."""
+    return texts[0] if texts and len(texts) == 1 and "=" not in texts[0] else pairs(name, texts)
+
+
 def feature_files(texts: list[str] | None) -> tuple[str | dict[str, str] | None, list[str]]:
     """One matrix, or several written KIND=FILE, as `features=` takes them; and the files alone."""
     if not texts:

@@ -1,12 +1,14 @@
 """Reads a command's data, and prints or saves a model's table."""
 
+import inspect
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from survquant.cli import terminal
-from survquant.cli.options import Reading, option
+from survquant.cli.options import Reading, given, option
 from survquant.errors import InputError
 
 if TYPE_CHECKING:
@@ -41,31 +43,67 @@ class Output:
                 check_target(file.expanduser(), suffixes, inputs)
         return read_data(reading)
 
-    def show(
-        self,
-        result: Any,
-        table: "pd.DataFrame | None" = None,
-        level: float = 0.95,
-        draw: Any = None,
-    ) -> None:
+    def level_option(self) -> dict[str, float]:
+        """The `level=` of the library's tables and plots, if one was asked for."""
+        return {}
+
+    def ask(self, table: Callable[..., "pd.DataFrame"], *arguments: Any, **options: Any) -> Any:
+        """One of a result's tables, at the level that was asked for."""
+        if self.level_option() and not _takes_level(table):
+            raise InputError("This table has no intervals. Leave --level out.")
+        return table(*arguments, **options, **self.level_option())
+
+    def show(self, result: Any, table: "pd.DataFrame | None" = None, draw: Any = None) -> None:
         """Print and save a table of a result, or else its summary. `draw` replaces its plot."""
         from survquant.report.export import export, table_text
 
+        asked, printed = self.level_option(), table
+        level, notes = asked.get("level", 0.95), result.notes()
+        if asked:
+            notes = [f"Intervals are at the {100 * level:g}% level.", *notes]
+        if asked and table is None:  # a result itself is always shown at 95%
+            printed = table = self.ask(result.table)
+            if _takes_level(result.summary_table):
+                printed = result.summary_table(**asked)
         item = result if table is None else table
         if self.plot is not None:
             if not hasattr(result, "plot"):
                 raise InputError("This table has no plot. Leave --plot out.")
-            export((draw or result.plot)(), self.plot)
+            draw = draw or result.plot
+            export(draw(**asked if _takes_level(draw) else {}), self.plot)
         if self.out is not None:
             export(item, self.out, labels=result, level=level)
         if format := "csv" if self.csv else self.format:
             sys.stdout.flush()
             sys.stdout.buffer.write(table_text(item, format, labels=result, level=level).encode())
             sys.stdout.flush()
-            for line in [*result.sample.describe(), *result.notes()]:
+            for line in [*result.sample.describe(), *notes]:
                 terminal.say(line, aside=True)
         else:
-            show_summary(result, result.summary_table() if table is None else table)
+            show_summary(result, result.summary_table() if printed is None else printed, notes)
+
+
+def _takes_level(call: Callable[..., Any]) -> bool:
+    return "level" in inspect.signature(call).parameters
+
+
+@dataclass(frozen=True)
+class IntervalOutput(Output):
+    """For tables and plots that have confidence intervals."""
+
+    level: Annotated[
+        float | None, option("The confidence level: 0.95 by default.", "SHARE", _PANEL)
+    ] = None
+
+    def level_option(self) -> dict[str, float]:
+        return given(level=self.level)
+
+    def read(self, reading: Reading, *other_inputs: str) -> "pd.DataFrame":
+        if self.level is not None:
+            from survquant.inference.wald import critical_value
+
+            critical_value(self.level)  # refuses a bad level before the fit, and not after it
+        return super().read(reading, *other_inputs)
 
 
 @dataclass(frozen=True)
@@ -92,6 +130,11 @@ class ModelOutput(Output):
         return fit
 
 
+@dataclass(frozen=True)
+class RegressionOutput(ModelOutput, IntervalOutput):
+    """For a regression that has intervals, as all do but the penalised ones."""
+
+
 def read_data(reading: Reading) -> "pd.DataFrame":
     from survquant.report.source import load
 
@@ -101,12 +144,12 @@ def read_data(reading: Reading) -> "pd.DataFrame":
     return loaded.frame
 
 
-def show_summary(result: "Result", table: "pd.DataFrame") -> None:
+def show_summary(result: "Result", table: "pd.DataFrame", notes: list[str] | None = None) -> None:
     terminal.say(f"{result.title}: {result.formula}", style="bold")
     for line in result.sample.describe():
         terminal.say(line)
     print()
     terminal.print_table(result.beside_labels(table))
     print()
-    for note in result.notes():
+    for note in result.notes() if notes is None else notes:
         terminal.say(note)

@@ -1,6 +1,5 @@
 """`survquant predict`: a saved model's predictions for new patients."""
 
-import inspect
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,7 +8,7 @@ import typer
 import survquant as sq
 from survquant.cli import terminal
 from survquant.cli.options import Reading, Taus, feature_files, numbers, option
-from survquant.cli.output import Output
+from survquant.cli.output import IntervalOutput
 from survquant.errors import InputError
 
 if TYPE_CHECKING:
@@ -33,13 +32,12 @@ def load_predictor(path: Path) -> "Predictor":
 def predict(
     model: SavedModel,
     reading: Reading,
-    output: Output,
+    output: IntervalOutput,
     taus: Taus = None,
     times: Annotated[str | None, option("Give survival at these times instead.", "LIST")] = None,
     features: Features = None,
     id: Annotated[str | None, option("Label the rows by this column.", "COLUMN")] = None,
     where: Annotated[str | None, option("Predict only for these rows.", "CONDITION")] = None,
-    level: Annotated[float, option("The confidence level.", "SHARE")] = 0.95,
 ) -> None:
     """Percentiles of survival time, or the chance of survival, for each row of DATA."""
     from survquant.data.columns import series
@@ -55,19 +53,19 @@ def predict(
     for why, count in selection.reasons.items():
         terminal.say(f"Rows of DATA left out: {count:,} with {why}.", aside=True)
     new = selection.frame
-    has_intervals = "level" in inspect.signature(fit.predict).parameters  # a forest has none
-    options = {"features": matrices} | ({"level": level} if has_intervals else {})
     if id is not None:
         new = new.set_axis(series(new, id))
         if matrices and (own := fit.named.get("id")):  # the model matches by its name for the IDs
             new = new.assign(**{own: series(new, id)})
     with terminal.announce_compiling():
         if times is None:
-            table = fit.predict(new, numbers("--taus", taus), original_scale=True, **options)
+            shares = numbers("--taus", taus)
+            table = output.ask(fit.predict, new, shares, original_scale=True, features=matrices)
         else:
-            table = fit.predict_survival(new, numbers("--times", times) or [], **options)
+            at = numbers("--times", times)
+            table = output.ask(fit.predict_survival, new, at, features=matrices)
             if hasattr(fit, "predict_incidence"):
                 terminal.say(
                     "Survival here is 1 − the cumulative incidence of the cause.", aside=True
                 )
-        output.show(fit, table.rename(columns={"row": id} if id and id not in table else {}), level)
+        output.show(fit, table.rename(columns={"row": id} if id and id not in table else {}))

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from survquant.cli import terminal
 from survquant.cli.options import Horizon, Reading, Subjects, Taus, feature_files, numbers, option
-from survquant.cli.output import Output
+from survquant.cli.output import IntervalOutput
 from survquant.cli.predict_command import Features, SavedModel, load_predictor
 from survquant.errors import InputError
 
@@ -14,7 +14,7 @@ def validate(
     model: SavedModel,
     reading: Reading,
     subjects: Subjects,
-    output: Output,
+    output: IntervalOutput,
     times: Annotated[str | None, option("When to judge the predicted risks.", "LIST")] = None,
     taus: Taus = None,
     horizon: Horizon = None,
@@ -47,4 +47,4 @@ def validate(
             output.show(result.risk_groups(3 if groups is None else groups))
         else:
             tables = {"gain": result.gain, "calibration": result.calibration}
-            output.show(result, tables[table]() if table in tables else None)
+            output.show(result, output.ask(tables[table]) if table in tables else None)

@@ -155,10 +155,10 @@ class Curves(Result):
         note = np.select(faults, [follow_up_ends(group), "no events yet", reason], "")
         return {"time": times, "at_risk": group.at_risk(nudged), **columns, "note": note}
 
-    def summary_table(self) -> pd.DataFrame:
+    def summary_table(self, *, level: float = 0.95) -> pd.DataFrame:
         """The curves at round times, up to where every group is still followed."""
         end = min(group.table.times[-1] for group in self.groups)
-        return self._label_weighted(self.at(round_times(self.origin, end)), "at_risk")
+        return self._label_weighted(self.at(round_times(self.origin, end), level=level), "at_risk")
 
     def notes(self) -> list[str]:
         notes = []

@@ -39,8 +39,8 @@ class KaplanMeier(Curves):
     def _curves(self) -> list[Steps]:
         return [_survival(group) for group in self.groups]
 
-    def summary_table(self) -> pd.DataFrame:
-        medians = self.percentiles(0.5).rename(columns={"estimate": "median"})
+    def summary_table(self, *, level: float = 0.95) -> pd.DataFrame:
+        medians = self.percentiles(0.5, level=level).rename(columns={"estimate": "median"})
         medians.insert(1, "subjects", [group.subjects for group in self.groups])
         medians.insert(2, "events", [group.events[0] for group in self.groups])
         return medians.drop(columns=["tau", "std_error"])

@@ -82,9 +82,10 @@ class PooledCurves(Result):
         table = self.at(own["time"].unique(), level=level).merge(counts.reset_index())
         return table.dropna(subset="estimate", ignore_index=True)[own.columns]
 
-    def summary_table(self) -> pd.DataFrame:
+    def summary_table(self, *, level: float = 0.95) -> pd.DataFrame:
         end = min(group.table.times[-1] for fit in self.fits for group in fit.groups)
-        return self._label_weighted(self.at(round_times(self.fits[0].origin, end)), "at_risk")
+        table = self.at(round_times(self.fits[0].origin, end), level=level)
+        return self._label_weighted(table, "at_risk")
 
     def at(self, times: ArrayLike, *, level: float = 0.95) -> pd.DataFrame:
         """The curves at chosen times, which are NaN once any imputation's follow-up has ended."""
@@ -125,8 +126,8 @@ class PooledCurves(Result):
 class PooledKaplanMeier(PooledCurves):
     """Pooled survival curves, with their percentiles and restricted means."""
 
-    def summary_table(self) -> pd.DataFrame:
-        medians = self.percentiles(0.5).rename(columns={"estimate": "median"})
+    def summary_table(self, *, level: float = 0.95) -> pd.DataFrame:
+        medians = self.percentiles(0.5, level=level).rename(columns={"estimate": "median"})
         sizes = [[(one.subjects, one.events[0]) for one in fit.groups] for fit in self.fits]
         medians.insert(1, "subjects", np.mean(sizes, axis=0)[:, 0])
         medians.insert(2, "events", np.mean(sizes, axis=0)[:, 1])

@@ -131,9 +131,9 @@ class AdjustedCurves(Result):
         spans = [curve.span for curve in self.curves if not np.isnan(curve.span[0])] or [(0, 0)]
         return max(span[0] for span in spans), min(span[1] for span in spans)
 
-    def summary_table(self) -> pd.DataFrame:
+    def summary_table(self, *, level: float = 0.95) -> pd.DataFrame:
         """The curves at round times, where all of them are known."""
-        return self.at(round_times(*self._shared_span()))
+        return self.at(round_times(*self._shared_span()), level=level)
 
     def notes(self) -> list[str]:
         pairs = zip(self.groups, self.curves, strict=True)

@@ -13,6 +13,7 @@ from survquant.cli.options import (
     Formula,
     Horizon,
     Reading,
+    Replicates,
     Taus,
     given,
     label,
@@ -20,7 +21,7 @@ from survquant.cli.options import (
     option,
     pairs,
 )
-from survquant.cli.output import Output
+from survquant.cli.output import IntervalOutput, Output
 from survquant.errors import InputError
 
 Times = Annotated[str | None, option("Give the curves at these times.", "LIST")]
@@ -32,7 +33,7 @@ def kaplan_meier(
     formula: Formula,
     subjects: WeightedSubjects,
     imputing: Imputing,
-    output: Output,
+    output: IntervalOutput,
     drawing: ComparingDrawing,
     times: Times = None,
     taus: Taus = None,
@@ -49,12 +50,24 @@ def kaplan_meier(
     fit = sq.kaplan_meier(formula, **inputs)
     table, shares = None, given(taus=numbers("--taus", taus))
     if horizon is not None:
-        table = (fit.restricted_mean_differences if differences else fit.restricted_mean)(horizon)
+        means = fit.restricted_mean_differences if differences else fit.restricted_mean
+        table = output.ask(means, horizon)
     elif at := numbers("--times", times):
-        table = (fit.differences if differences else fit.at)(at)
+        table = _at_times(output, fit, at, differences)
     elif shares or differences:
-        table = (fit.percentile_differences if differences else fit.percentiles)(**shares)
+        table = output.ask(fit.percentile_differences if differences else fit.percentiles, **shares)
     drawing.show(output, fit, table, *_comparisons(drawing, formula, inputs), scale=scale)
+
+
+def _read_times(times: str | None, differences: bool) -> list[float] | None:
+    if times is None and differences:
+        raise InputError("--differences needs --times.")
+    return numbers("--times", times)
+
+
+def _at_times(output: Output, curves: Any, at: list[float] | None, differences: bool) -> Any:
+    """The curves or their differences at some times, or None for their summary."""
+    return at and output.ask(curves.differences if differences else curves.at, at)
 
 
 def _comparisons(drawing: ComparingDrawing, formula: str, inputs: dict[str, Any]) -> list[Any]:
@@ -77,25 +90,39 @@ def adjusted_curves(
     formula: Formula,
     subjects: WeightedSubjects,
     imputing: Imputing,
-    output: Output,
+    output: IntervalOutput,
     drawing: AdjustedDrawing,
     by: Annotated[str, option("Give everyone each value of this column in turn.", "COLUMN")],
     model: Annotated[Literal["cox", "aft", "quantile"], option("The regression.")] = "cox",
     times: Times = None,
+    taus: Annotated[str | None, option("Give differences in these percentiles.", "LIST")] = None,
+    horizon: Annotated[
+        float | None, option("Give differences in the mean time, up to this one.", "TIME")
+    ] = None,
     differences: Differences = False,
+    replicates: Replicates = None,
     scale: Annotated[Literal["survival", "incidence"], option("What --plot draws.")] = "survival",
 ) -> None:
     """Survival curves by one column, averaged over the formula's other terms."""
+    _one_of(times=times, taus=taus, horizon=horizon)
     drawing.check(output)
-    if (at := numbers("--times", times)) is None and differences:
-        raise InputError("--differences needs --times.")
+    at = _read_times(times, differences and taus is None and horizon is None)
+    shares = numbers("--taus", taus)
+    if replicates is not None and model != "quantile":
+        raise InputError("--replicates applies only with --model quantile.")
     if drawing.annotate and model == "quantile":
         raise InputError("A quantile model has no single ratio for --annotate. Use --note.")
     call = getattr(sq, "quantile_regression" if model == "quantile" else model)
+    options = given(replicates=replicates, seed=imputing.seed) if model == "quantile" else {}
     with terminal.announce_compiling():
-        fit = call(formula, **imputing.inputs(formula, output.read(reading), subjects))
+        fit = call(formula, **options, **imputing.inputs(formula, output.read(reading), subjects))
         curves = fit.adjusted_curves(by)
-        table = (curves.differences if differences else curves.at)(at) if at else None
+        if horizon is not None:
+            table = output.ask(curves.restricted_mean_differences, horizon)
+        elif shares:
+            table = output.ask(curves.percentile_differences, shares)
+        else:
+            table = _at_times(output, curves, at, differences)
         drawing.show(output, curves, table, *[fit] * drawing.annotate, scale=scale)
 
 
@@ -104,16 +131,17 @@ def nelson_aalen(
     formula: Formula,
     subjects: WeightedSubjects,
     imputing: Imputing,
-    output: Output,
+    output: IntervalOutput,
     drawing: ComparingDrawing,
     times: Times = None,
+    differences: Differences = False,
 ) -> None:
     """Cumulative hazards, or mean numbers of repeated events."""
     drawing.check(output)
-    at, data = numbers("--times", times), output.read(reading)
+    at, data = _read_times(times, differences), output.read(reading)
     inputs = imputing.inputs(formula, data, subjects)
     fit = sq.nelson_aalen(formula, **inputs)
-    table = fit.at(at) if at else None
+    table = _at_times(output, fit, at, differences)
     drawing.show(output, fit, table, *_comparisons(drawing, formula, inputs))
 
 
@@ -153,17 +181,18 @@ def cumulative_incidence(
     formula: Formula,
     subjects: WeightedSubjects,
     imputing: Imputing,
-    output: Output,
+    output: IntervalOutput,
     drawing: ComparingDrawing,
     censored: Censored = "0",
     cause: Annotated[str | None, option("The one cause that --plot draws.", "VALUE")] = None,
     times: Times = None,
+    differences: Differences = False,
     test: Annotated[bool, option("Give Gray's test.", name="--test")] = False,
 ) -> None:
     """The probability of each competing cause over time."""
     _one_of(times=times, test=test or None)
     drawing.check(output)
-    at, data = numbers("--times", times), output.read(reading)
+    at, data = _read_times(times, differences), output.read(reading)
     options = {"censored": label(censored), **imputing.inputs(formula, data, subjects)}
     fit, results = sq.cumulative_incidence(formula, **options), list[Any]()
     drawn = fit.causes if cause is None else [fit.find_cause(cause)]
@@ -173,7 +202,7 @@ def cumulative_incidence(
             results += [sq.fine_gray(modelled, cause=c, **options) for c in drawn if modelled]
         if options.keys().isdisjoint(["cluster", "sampling_weights"]) and not _is_imputed(options):
             results.append(sq.cumulative_incidence(tested, **options).gray_test())
-    table = fit.gray_test() if test else fit.at(at) if at else None
+    table = output.ask(fit.gray_test) if test else _at_times(output, fit, at, differences)
     drawing.show(output, fit, table, *results, cause=None if cause is None else drawn[0])
 
 

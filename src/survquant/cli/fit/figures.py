@@ -59,14 +59,12 @@ class Drawing:
         self, output: Output, fit: Any, table: "pd.DataFrame | None", *results: Any, **more: Any
     ) -> None:
         """Save the figure, with these results written on it, and then print the table."""
-        from survquant.report.export import export
 
-        if output.plot is not None:
-            options = self.options() | more
-            export(
-                fit.plot(**options | {"annotate": [*results, *options["annotate"]]}), output.plot
-            )
-        dataclasses.replace(output, plot=None).show(fit, table)
+        def draw() -> Any:
+            options = output.level_option() | self.options() | more
+            return fit.plot(**options | {"annotate": [*results, *options["annotate"]]})
+
+        output.show(fit, table, draw)
 
 
 @dataclass(frozen=True)

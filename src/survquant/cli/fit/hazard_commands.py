@@ -14,10 +14,11 @@ from survquant.cli.options import (
     given,
     label,
     numbers,
+    one_or_pairs,
     option,
     pairs,
 )
-from survquant.cli.output import ModelOutput
+from survquant.cli.output import RegressionOutput
 from survquant.errors import InputError
 
 
@@ -55,24 +56,26 @@ class Family:
             for term, shape in shapes.items()
         }
 
-    def show(self, fit: Any, output: ModelOutput) -> None:
+    def show(self, fit: Any, output: RegressionOutput) -> None:
         if self.rare and self.table != "e-values":
             raise InputError("--rare applies only with --table e-values.")
         output.keep(fit)
         if self.times is not None:
             if self.intervals or self.table != "coefficients":
                 raise InputError("--times gives its own table. Leave out --table and --intervals.")
-            output.show(fit, fit.effects_at(numbers("--times", self.times)))
+            output.show(fit, output.ask(fit.effects_at, numbers("--times", self.times)))
         elif self.table == "coefficients":
-            output.show(fit, self.intervals and fit.table(intervals=self.intervals))
+            output.show(fit, self.intervals and output.ask(fit.table, intervals=self.intervals))
         elif self.intervals:
             raise InputError("--intervals applies only to the table of coefficients.")
         elif self.table == "e-values":
-            output.show(fit, fit.e_values(rare=self.rare))
+            output.show(fit, output.ask(fit.e_values, rare=self.rare))
         elif not hasattr(fit, name := self.table.replace("-", "_")):
             raise InputError(f"This fit has no {self.table}. A frailty is (1 | site), in cox.")
         else:
-            output.show(fit, getattr(fit, name)(), draw=getattr(fit, f"plot_{name}", None))
+            output.show(
+                fit, output.ask(getattr(fit, name)), draw=getattr(fit, f"plot_{name}", None)
+            )
 
 
 def cox(
@@ -80,7 +83,7 @@ def cox(
     formula: Formula,
     subjects: WeightedSubjects,
     imputing: Imputing,
-    output: ModelOutput,
+    output: RegressionOutput,
     family: Family,
     ties: Annotated[Literal["efron", "breslow"], option("The method for tied times.")] = "efron",
     firth: Annotated[bool, option("Apply Firth's correction.", name="--firth")] = False,
@@ -100,7 +103,7 @@ def weighted_cox(
     formula: Formula,
     subjects: WeightedSubjects,
     imputing: Imputing,
-    output: ModelOutput,
+    output: RegressionOutput,
     family: Family,
     weighting: Annotated[
         list[str] | None,
@@ -113,8 +116,7 @@ def weighted_cox(
     horizon: Annotated[float | None, option("Average up to this time.", "TIME")] = None,
 ) -> None:
     """Weighted Cox regression, for average hazard ratios."""
-    is_shared = weighting and len(weighting) == 1 and "=" not in weighting[0]
-    weights = weighting[0] if weighting and is_shared else pairs("--weighting", weighting)
+    weights = one_or_pairs("--weighting", weighting)
     options = given(time_effects=family.time_effects(), weighting=weights, truncate=truncate)
     options |= given(horizon=horizon)
     data = output.read(reading)
@@ -130,7 +132,7 @@ def fine_gray(
     formula: Formula,
     subjects: WeightedSubjects,
     imputing: Imputing,
-    output: ModelOutput,
+    output: RegressionOutput,
     family: Family,
     cause: Annotated[str, option("The event of interest.", "VALUE")],
     censored: Censored = "0",

@@ -1,6 +1,5 @@
 """The command for penalised models."""
 
-from dataclasses import replace
 from typing import Annotated, Literal
 
 import typer
@@ -16,6 +15,7 @@ from survquant.cli.options import (
     feature_files,
     given,
     numbers,
+    one_or_pairs,
     option,
     pairs,
     words,
@@ -56,7 +56,9 @@ def penalised(
     matrices, files = feature_files(features)
     options = given(taus=numbers("--taus", taus), penalty=_penalty(penalty), keep=words(keep))
     options |= given(cluster=cluster, seed=seed) | weights.given()
-    options |= given(transform=_by_kind("--transform", transform), layer=_by_kind("--layer", layer))
+    options |= given(
+        transform=one_or_pairs("--transform", transform), layer=one_or_pairs("--layer", layer)
+    )
     if table == "tuning" and penalty:
         raise InputError("With --penalty nothing is tuned. Leave it out, or choose another table.")
     data = output.read(reading, *files)
@@ -68,15 +70,9 @@ def penalised(
         if table == "coefficients":
             output.show(fit)
         elif table in ("path", "tuning"):
-            if output.plot is not None:
-                sq.export(getattr(fit, f"plot_{table}")(), output.plot)
-            replace(output, plot=None).show(fit, getattr(fit, table)())
+            output.show(fit, getattr(fit, table)(), draw=getattr(fit, f"plot_{table}"))
         else:
             output.show(fit, getattr(fit, table)(**given(seed=seed)))
-
-
-def _by_kind(name: str, texts: list[str] | None) -> str | dict[str, str] | None:
-    return texts[0] if texts and len(texts) == 1 and "=" not in texts[0] else pairs(name, texts)
 
 
 def _penalty(texts: list[str] | None) -> float | dict[str, float] | None:
@@ -85,6 +81,8 @@ def _penalty(texts: list[str] | None) -> float | dict[str, float] | None:
             raise InputError("--penalty takes one number, or KIND=NUMBER for each kind.")
         return found[0]
 
-    if not texts or not all("=" in text for text in texts):
-        return number(",".join(texts)) if texts else None
+    if not texts:
+        return None
+    if not all("=" in text for text in texts):
+        return number(",".join(texts))
     return {kind: number(text) for kind, text in (pairs("--penalty", texts) or {}).items()}

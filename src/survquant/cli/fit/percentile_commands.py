@@ -1,5 +1,6 @@
 """The commands for models of percentiles."""
 
+from dataclasses import replace
 from typing import Annotated, Literal
 
 import survquant as sq
@@ -16,7 +17,7 @@ from survquant.cli.options import (
     numbers,
     option,
 )
-from survquant.cli.output import ModelOutput, Output
+from survquant.cli.output import IntervalOutput, Output, RegressionOutput
 from survquant.errors import InputError
 
 _METHOD = "Options of one method"
@@ -28,7 +29,7 @@ def quantile(
     formula: Formula,
     subjects: WeightedSubjects,
     imputing: Imputing,
-    output: ModelOutput,
+    output: RegressionOutput,
     taus: Taus = None,
     method: Annotated[
         Literal["auto", "exact", "portnoy", "peng-huang", "smoothed", "laplace", "powell"],
@@ -36,10 +37,17 @@ def quantile(
     ] = "auto",
     table: Annotated[
         Literal[
-            "coefficients", "effect-tests", "lack-of-fit", "worm", "crossings", "cross-validate"
+            "coefficients",
+            "term-tests",
+            "effect-tests",
+            "lack-of-fit",
+            "worm",
+            "crossings",
+            "cross-validate",
         ],
         option("The table to give, and with --plot its plot."),
     ] = "coefficients",
+    by: Annotated[str | None, option("For a worm in each group of this column.", "COLUMN")] = None,
     simultaneous: Simultaneous = False,
     replicates: Replicates = None,
     resampling: Annotated[
@@ -56,8 +64,14 @@ def quantile(
     ] = None,
 ) -> None:
     """Censored quantile regression, and its diagnostics."""
+    from survquant.data.columns import series
+
     if simultaneous and table != "coefficients":
         raise InputError("--simultaneous applies only to the table of coefficients.")
+    if by is not None and table != "worm":
+        raise InputError("--by applies only with --table worm.")
+    if imputing.imputations is not None and table not in ("coefficients", "term-tests"):
+        raise InputError(f"--table {table} checks one fit, so leave --imputations out.")
     data, steps = output.read(reading), numbers("--grid", grid)
     options = given(
         taus=numbers("--taus", taus),
@@ -77,7 +91,12 @@ def quantile(
         )
         output.keep(fit)
         if table == "coefficients":
-            output.show(fit, fit.table(simultaneous=True) if simultaneous else None)
+            output.show(fit, output.ask(fit.table, simultaneous=True) if simultaneous else None)
+        elif table == "term-tests":
+            output.show(fit, output.ask(fit.term_tests))
+        elif table == "worm":  # whose level is set when it is made
+            groups = None if by is None else series(data, by)
+            replace(output, level=None).show(fit.worm(groups, **output.level_option()))
         else:
             output.show(getattr(fit, table.replace("-", "_"))())
 
@@ -87,7 +106,7 @@ def unconditional_quantile(
     formula: Formula,
     subjects: WeightedSubjects,
     imputing: Imputing,
-    output: Output,
+    output: IntervalOutput,
     taus: Taus = None,
     simultaneous: Simultaneous = False,
     replicates: Replicates = None,
@@ -99,7 +118,7 @@ def unconditional_quantile(
         fit = sq.unconditional_quantile_regression(
             formula, **options, **imputing.inputs(formula, data, subjects)
         )
-        output.show(fit, fit.table(simultaneous=True) if simultaneous else None)
+        output.show(fit, output.ask(fit.table, simultaneous=True) if simultaneous else None)
 
 
 def aft(
@@ -107,7 +126,7 @@ def aft(
     formula: Formula,
     subjects: WeightedSubjects,
     imputing: Imputing,
-    output: ModelOutput,
+    output: RegressionOutput,
     distribution: Annotated[
         Literal["weibull", "exponential", "lognormal", "loglogistic"], option("Of the times.")
     ] = "weibull",
@@ -119,7 +138,7 @@ def aft(
         fit = output.keep(
             sq.aft(formula, distribution=distribution, **imputing.inputs(formula, data, subjects))
         )
-        output.show(fit, fit.term_tests() if tests else None)
+        output.show(fit, output.ask(fit.term_tests) if tests else None)
 
 
 def forest(
