@@ -119,10 +119,10 @@ class ScreenInputs:
         source = changes.pop("features") if "features" in changes else self.features
         if "layer" in changes and source is self.source:
             raise InputError("To read another layer, give the AnnData again as features=.")
-        options = {"id": self.id, "method": self.method, "keep": self.keep, **self.weights}
+        options: dict[str, Any] = {"id": self.id, "method": self.method, "keep": self.keep}
         options |= {"transform": self.preparation.transform, "layer": self.preparation.layer}
-        options |= {"min_carriers": self.min_carriers}
-        taken = METHODS.get(changes.get("method"), METHODS[self.method]).options
+        options |= {"min_carriers": self.min_carriers, **self.weights}
+        taken = METHODS.get(changes.get("method", ""), METHODS[self.method]).options
         options |= {name: to for name, to in self.options.items() if name in taken}
         rows = self.patients() if data is None else data
         result = survquant.screen(formula or self.formula, rows, source, **options | changes)
