@@ -18,17 +18,19 @@ FORMULA = "Surv(time, event) ~ arm + factor(site)"
 @pytest.fixture
 def data(monkeypatch):
     monkeypatch.setattr(memory, "_ALWAYS_FITS", 0)
-    monkeypatch.setattr(memory, "free_bytes", lambda: 500_000)
+    monkeypatch.setattr(memory, "free_bytes", lambda: 2_000_000)
     rows = np.arange(1_200)
     time = np.random.default_rng(0).exponential(size=len(rows))
-    return pd.DataFrame({"time": time, "event": rows % 7 > 0, "arm": rows % 2, "site": rows // 24})
+    return pd.DataFrame({"time": time, "event": rows % 7 > 0, "arm": rows % 2, "site": rows // 12})
 
 
 @pytest.mark.parametrize(
     "model", [sq.cox, sq.weighted_cox, partial(sq.analyze, replicates=0, taus=0.5)]
 )
 def test_the_strata_that_a_refusal_suggests_fit(data, model):
-    with pytest.raises(sq.InputError, match=r"50 columns for 1,200 rows.* GB of memory") as refusal:
+    with pytest.raises(
+        sq.InputError, match=r"100 columns for 1,200 rows.* GB of memory"
+    ) as refusal:
         model(FORMULA, data)
     (strata,) = re.findall(r"write (\S+) in place of it", str(refusal.value))
     assert model(FORMULA.replace("factor(site)", strata), data).formula.endswith(strata)

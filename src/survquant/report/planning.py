@@ -25,7 +25,8 @@ from survquant.trials.formulas import read_variable
 from survquant.trials.participants import Participants
 
 MOST_GROUPS = 12
-_COPIES_OF_DESIGN = 9  # that a report's models and diagnostics hold at once
+# What a report's models hold at once, and what its diagnostics add whatever the design's width.
+_COPIES_OF_DESIGN, _NUMBERS_FOR_A_ROW = 9, 150
 
 
 def plan(request: Request, source: Loaded, script: Script) -> Study:
@@ -60,7 +61,8 @@ def plan(request: Request, source: Loaded, script: Script) -> Study:
     extra = [name for name in dict.fromkeys(extra) if name not in formula.columns]
     people = script.keep("people", _participants(request, data, extra))
     design, count = people.value.cohort.design, people.value.sample.rows_used
-    check_size(design.terms, design.levels, count, _COPIES_OF_DESIGN, takes_strata=True)
+    copies = _COPIES_OF_DESIGN + _NUMBERS_FOR_A_ROW / max(len(design.names), 1)
+    check_size(design.terms, design.levels, count, copies, takes_strata=True)
     rows = script.keep("cohort", people.get("data"))
     if exposure is None or group is not None:
         group, groups = _find_groups(people.value, group)

@@ -105,12 +105,16 @@ def martingale_residuals(cohort: Cohort, taus: Floats) -> tuple[Floats, Coeffici
     hazards = np.zeros((len(taus), len(points)))
     hazards[:, np.searchsorted(points, edges + _RESIDUAL_STEP / 2)] = -np.diff(np.log1p(-ends))
     wanted = np.searchsorted(points, taus)
-    residuals = np.zeros((len(taus), len(weights)))
+    # The taus share their early steps, so one running sum serves each until its own last step.
+    residuals, expected = np.zeros((len(taus), len(weights))), np.zeros(len(weights))
+    last = len(points) - 1 - np.argmax(hazards[:, ::-1] > 0, axis=1)
     for block in np.array_split(np.arange(len(points)), len(points) * len(weights) // 2**20 + 1):
         below = _shares_below(
             problem, weights, trace.coefficients[0, block], trace.failures[0, block]
         )
-        residuals -= hazards[:, block] @ (1 - below)
+        at_risk, ending = 1 - below, np.isin(last, block)
+        residuals[ending] -= expected + hazards[np.ix_(ending, block)] @ at_risk
+        expected += np.einsum("k,ki->i", hazards[-1, block], at_risk)
         here = np.isin(wanted, block)
         residuals[here] += below[np.searchsorted(block, wanted[here])] * (1 - problem.rows.censored)
     by_row = np.empty((len(taus), len(problem.order)))
