@@ -56,6 +56,21 @@ FITS = {
     "kaplan-meier --differences": lambda d: sq.kaplan_meier(SEX, d).percentile_differences(),
     "kaplan-meier --differences --times 99": lambda d: sq.kaplan_meier(SEX, d).differences(99),
     "kaplan-meier --horizon 365": lambda d: sq.kaplan_meier(SEX, d).restricted_mean(365),
+    "kaplan-meier --taus 0.5 --level 0.9": lambda d: sq.kaplan_meier(SEX, d).percentiles(
+        0.5, level=0.9
+    ),
+    "nelson-aalen --differences --times 99": lambda d: sq.nelson_aalen(SEX, d).differences(99),
+    "adjusted-curves --by sex --horizon 300": lambda d: (
+        sq.cox(SEX, d).adjusted_curves("sex").restricted_mean_differences(300)
+    ),
+    "adjusted-curves --by sex --model quantile --replicates 20 --seed 3 --taus 0.5": lambda d: (
+        quantiles(d, seed=3).adjusted_curves("sex").percentile_differences(0.5)
+    ),
+    "cox --level 0.9": lambda d: sq.cox(SEX, d).table(level=0.9),
+    f"quantile {TAUS} --table term-tests": lambda d: quantiles(d).term_tests(),
+    f"quantile {TAUS} --table worm --by age --level 0.8": lambda d: (
+        quantiles(d).worm(d["age"], level=0.8).table()
+    ),
     "nelson-aalen": lambda d: sq.nelson_aalen(SEX, d).table(),
     "logrank --weighting fleming-harrington --powers 1,1": lambda d: sq.logrank(
         SEX, d, weighting="fleming-harrington", powers=(1, 1)
@@ -97,6 +112,19 @@ FITS = {
 def test_fit_prints_the_library_table(words, lung):
     model, *options = words.split()
     assert_same_numbers(run("fit", model, "lung", SEX, *options, "--csv").stdout, FITS[words](lung))
+
+
+@pytest.mark.parametrize("model", ["cox", "aft", "kaplan-meier"])
+def test_another_level_is_stated_and_95_is_not(model):
+    result = run("fit", model, "lung", SEX, "--level", "0.9", "--format", "markdown")
+    assert "(90% CI)" in result.stdout
+    assert "ntervals are 90%" in result.stderr
+    assert "95%" not in result.output
+
+
+def test_a_level_is_refused_for_a_table_with_no_intervals():
+    result = run("fit", "cox", "lung", SEX, "--level", "0.9", "--table", "ph-test", status=1)
+    assert "Leave --level out" in result.stderr
 
 
 def test_competing_risks():

@@ -109,6 +109,14 @@ def test_a_group_that_enters_later_is_named_with_a_remedy():
     assert "pmax" not in " ".join(again.notes()[:-1])
 
 
+def test_the_later_start_suits_calendar_years_too():
+    data = entered(WEIBULL, np.random.default_rng(3), 800).query("x == 0 or entry > 3")
+    years = data.assign(entry=data["entry"] + 2000, time=data["time"] + 2000)
+    fit = sq.quantile_regression("Surv(entry, time, event) ~ x", years, replicates=0)
+    start = float(" ".join(fit.notes()).partition("pmax(entry, ")[2].partition(")")[0])
+    assert 0 < start - years.query("x == 1")["entry"].min() < 0.1
+
+
 def test_a_death_with_nobody_else_at_risk_gives_no_interval():
     """The curve of that group falls to zero, and no reweighting can move it."""
     data = entered(WEIBULL, np.random.default_rng(4), 400, earliest=1)

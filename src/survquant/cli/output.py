@@ -1,6 +1,7 @@
 """Reads a command's data, and prints or saves a model's table."""
 
 import inspect
+import re
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -58,9 +59,8 @@ class Output:
         from survquant.report.export import export, table_text
 
         asked, printed = self.level_option(), table
-        level, notes = asked.get("level", 0.95), result.notes()
-        if asked:
-            notes = [f"Intervals are at the {100 * level:g}% level.", *notes]
+        level = asked.get("level", 0.95)
+        notes = _stating(level, result.notes()) if asked else result.notes()
         if asked and table is None:  # a result itself is always shown at 95%
             printed = table = self.ask(result.table)
             if _takes_level(result.summary_table):
@@ -81,6 +81,13 @@ class Output:
                 terminal.say(line, aside=True)
         else:
             show_summary(result, result.summary_table() if printed is None else printed, notes)
+
+
+def _stating(level: float, notes: list[str]) -> list[str]:
+    """A summary's notes, which are written for intervals of 95%, as they read at another level."""
+    percent = f"{100 * level:g}%"
+    stated = [re.sub(r"(?i)(?<=intervals are )95%", percent, note) for note in notes]
+    return stated if stated != notes else [f"Intervals are {percent}.", *notes]
 
 
 def _takes_level(call: Callable[..., Any]) -> bool:

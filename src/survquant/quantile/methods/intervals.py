@@ -141,7 +141,7 @@ class TwoStep(Estimator):
         ]
         if len(unsolved := taus[np.isnan(planes[:, 0])]):
             notes.append(
-                "No plane among the observed times solves the estimating equation at tau = "
+                "No fit within the observed times solves the estimating equation at tau = "
                 f"{listing(unsolved, quote=False)}."
             )
         if resampling.replicates:
