@@ -13,6 +13,7 @@ from survquant.plots.style import literal, new_figure
 MAX_LINES = 150
 _LETTER_INCHES = 0.068
 _PLOT_INCHES = 3.0
+_END_LETTERS = 22
 
 
 @dataclass(frozen=True)
@@ -29,18 +30,29 @@ class Line:
     cells: Sequence[str] = ()
 
 
+def _inches(text: str) -> float:
+    """About how wide a text is. Trials' files write many values in capitals, which are wider."""
+    return _LETTER_INCHES * (len(text) + 0.3 * sum(map(str.isupper, text)))
+
+
+def _both_ends(label: str) -> str:
+    """A long label loses its middle, since it starts with a subgroup and may end with an arm."""
+    is_long = len(label) > 2 * _END_LETTERS + 1
+    return f"{label[:_END_LETTERS]}…{label[-_END_LETTERS:]}" if is_long else label
+
+
 def plot_effects(
     lines: Sequence[Line], xlabel: str, *, ratios: bool, headings: Sequence[str]
 ) -> Figure:
     """Draw each line's interval, on a logarithmic axis if they are `ratios`."""
     if len(lines) > MAX_LINES:
         raise InputError(f"A forest plot holds at most {MAX_LINES} lines, not {len(lines):,}.")
-    labels = [literal(line.label, 44) for line in lines]
+    labels = [literal(_both_ends(line.label)) for line in lines]
     columns = [
         [literal(heading), *(literal(line.cells[at]) if line.cells else "" for line in lines)]
         for at, heading in enumerate(headings)
     ]
-    left, *right = (0.3 + _LETTER_INCHES * max(map(len, texts)) for texts in [labels, *columns])
+    left, *right = (0.3 + max(map(_inches, texts)) for texts in [labels, *columns])
     width = max(left + _PLOT_INCHES + sum(right), 6.5)
     above, below = 0.35, 0.55
     height = above + below + len(lines) * 0.24

@@ -33,7 +33,12 @@ def strata_as_factors(design: Design) -> tuple[dict[Expression, str], list[str]]
             )
         elif part not in formula.variables:
             terms[part] = f"factor({part.spelling})"
-            changes.append(f"This model has no strata, so {part.label} enters as a factor.")
+    if terms:
+        *others, last = (part.label for part in terms)
+        entry = f"{', '.join(others)} and {last} enter as factors"
+        changes.append(
+            f"This model has no strata, so {entry if others else f'{last} enters as a factor'}."
+        )
     if formula.offsets:
         changes.append("An offset acts on the hazard, so it is left out of this model.")
     return terms, changes

@@ -22,6 +22,7 @@ _FIGURES = re.compile(
 _LABELS = ("Term", "Variable", "Group", "Marker", "Level", "Value")
 _LONGEST_WORD = 14.0
 _COMFORTABLE = 11.0
+_WIDER_TYPE = 1.15  # a word must stay whole in bold, and in the font that stands in for Arial
 # All digits are equally wide, so a long column of figures has only a few widths to work out.
 _AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 
@@ -78,6 +79,7 @@ class Grid:
                 _word(heading),
                 0.6 * ems(heading) if ems(heading) > 9 else ems(heading),
                 *map(ems, texts),
+                *map(_word, texts),
             )
             for heading, texts in zip(self.header, self.shapes, strict=True)
         ]
@@ -90,7 +92,7 @@ class Grid:
                 _word(heading),
                 0,
                 *(
-                    ems(one) if figures else max(_word(one), min(ems(one), _COMFORTABLE))
+                    max(_word(one), ems(one) if figures else min(ems(one), _COMFORTABLE))
                     for one in texts
                 ),
             )
@@ -144,4 +146,4 @@ class Grid:
 
 def _word(text: str) -> float:
     """The width of the longest word, unless it is so long that it had better be broken."""
-    return min(max(map(ems, text.split()), default=1.0), _LONGEST_WORD)
+    return min(_WIDER_TYPE * max(map(ems, text.split()), default=1.0), _LONGEST_WORD)
