@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
+from typer.core import TyperCommand
 
 from survquant.cli import terminal
 from survquant.errors import InputError
@@ -67,6 +68,9 @@ class Reading:
         _reading("What marks a missing value, as in NA,-9 or age=999. Repeatable.", "LIST"),
     ] = None
     encoding: Annotated[str | None, _reading("The text's encoding, such as cp1251.", "NAME")] = None
+    join: Annotated[
+        str | None, _reading("Add the columns of a table of subjects, such as ADSL.", "FILE")
+    ] = None
     entry: Annotated[str | None, _reading("Makes the column time: from this date.")] = None
     exit: Annotated[str | None, _reading("Makes the column time: up to this date or day.")] = None
     death: Annotated[str | None, _reading("Makes time and event: the date or day of death.")] = None
@@ -80,6 +84,10 @@ class Reading:
         list[str] | None,
         _reading('Words for a column or value, as in "sex[1]=Male". Repeatable.', "NAME=WORDS"),
     ] = None
+
+    def files(self, *others: str | None) -> list[Path]:
+        """The command's inputs, which no output may replace."""
+        return [Path(name).expanduser() for name in (self.data, self.join, *others) if name]
 
     def source(self) -> "Source":
         from survquant.report.source import Source
@@ -141,6 +149,18 @@ class Subjects(Individuals):
     cluster: Annotated[str | None, _subjects("Marks related subjects.")] = None
 
 
+class _OnceEach(TyperCommand):
+    """Refuses a second use of an option, which would silently undo the first, as of --where."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        used = self.make_parser(ctx).parse_args(list(args))[2]
+        for one in used:
+            if used.count(one) > 1 and not (one.multiple or getattr(one, "is_flag", False)):
+                joining = {"CONDITION": ", with 'and' between conditions", "LIST": ", with commas"}
+                ctx.fail(f"Give {one.opts[0]} once{joining.get(one.metavar or '', '')}.")
+        return super().parse_args(ctx, args)
+
+
 def command(app: typer.Typer, name: str | None = None) -> Callable[[Command], Command]:
     """Register a command. A parameter that is a dataclass gives it an option for each field."""
 
@@ -167,7 +187,7 @@ def command(app: typer.Typer, name: str | None = None) -> Callable[[Command], Co
 
         run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
-        app.command(name, no_args_is_help=bool(flat))(run)
+        app.command(name, cls=_OnceEach, no_args_is_help=bool(flat))(run)
         return function
 
     return register

@@ -38,7 +38,7 @@ class Output:
 
         if self.csv and self.format not in (None, "csv"):
             raise InputError("Give --csv or --format, not both.")
-        inputs = [Path(name).expanduser() for name in (reading.data, *other_inputs)]
+        inputs = reading.files(*other_inputs)
         for file, suffixes in ((self.out, TABLE_FILES), (self.plot, FIGURE_FILES)):
             if file is not None:
                 check_target(file.expanduser(), suffixes, inputs)

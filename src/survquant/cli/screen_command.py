@@ -105,7 +105,7 @@ def screen(
     from survquant.screening.executors import connect
 
     out = out.expanduser()
-    inputs = [Path(name).expanduser() for name in (reading.data, *features, annotation) if name]
+    inputs = reading.files(*features, annotation)
     check_target(out, TABLE_FILES, inputs)
     if gwas_out is not None:
         _check_gwas_out(gwas_out.expanduser(), out, inputs, features, method, per, interaction)

@@ -10,6 +10,7 @@ import pandas as pd
 from survquant.arrays import Floats, Ints
 from survquant.curves.event_counts import event_table
 from survquant.curves.groups import rows_by_group
+from survquant.data.adam import in_sponsors_order
 from survquant.data.arguments import as_names
 from survquant.data.cohort import Cohort, Needs, read_cohort
 from survquant.data.columns import (
@@ -224,10 +225,10 @@ def _read_terms(
     scope = Scope(frame, index, counts=counts, columns=columns)
     read = {short_label(part): scope.values(part) for part in parts}
     scope.check_measurements(parts)
-    return {term: _checked(values, term, index) for term, values in read.items()}
+    return {term: _checked(values, term, frame, index) for term, values in read.items()}
 
 
-def _checked(values: Values, term: str, index: pd.Index) -> Values:
+def _checked(values: Values, term: str, frame: pd.DataFrame, index: pd.Index) -> Values:
     """Numbers, or a factor for labels and for a column of zeros and ones."""
     if not isinstance(values, Factor):
         if values.ndim > 1:
@@ -243,7 +244,7 @@ def _checked(values: Values, term: str, index: pd.Index) -> Values:
             f"{term!r} has {len(factor.levels):,} different values, too many to list (the limit "
             f"is {MAX_CATEGORIES}, and several rows in each). If it is an ID, leave it out."
         )
-    return factor if factor.levels else np.full(len(index), np.nan)
+    return in_sponsors_order(factor, frame, term) if factor.levels else np.full(len(index), np.nan)
 
 
 @dataclass(frozen=True, eq=False)

@@ -52,6 +52,11 @@ class Factor:
         """Each row's entry in a list that has one for every level."""
         return np.array([*by_level, missing])[self.codes]
 
+    def reordered(self, order: Sequence[int]) -> "Factor":
+        """The same labels, with the levels at these places put first to last."""
+        levels = tuple(self.levels[at] for at in order)
+        return replace(self, codes=self.lookup(np.argsort(order), -1), levels=levels)
+
     def trimmed(self) -> "Factor":
         """The same labels without the levels that no row has."""
         present = np.bincount(self.codes + 1, minlength=len(self.levels) + 1)[1:] > 0

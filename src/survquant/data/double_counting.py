@@ -25,6 +25,12 @@ _SIGNS = re.compile(r"[\s_.]")
 _MAY_BE_ENDPOINT = re.compile(r"par(am|qual|cat)|end.?point|outcome|.*type", re.IGNORECASE)
 
 
+def subject_column(names: Collection[str]) -> str | None:
+    """The name that most plainly says that its column identifies subjects, if any does."""
+    columns = {_plain(name): name for name in names}
+    return next((columns[key] for key in _SUBJECTS if key in columns), None)
+
+
 def refuse_several_endpoints(
     frame: pd.DataFrame,
     read: Collection[str] = (),
@@ -48,7 +54,7 @@ def refuse_several_endpoints(
     columns, used = {_plain(name): name for name in names}, set(map(_plain, read))
     present = [key for key in _ENDPOINTS if key in columns]
     vague = [key for key in columns if key == "outcome" or key.endswith("type")]
-    subject = id or next((columns[key] for key in _SUBJECTS if key in columns), None)
+    subject = id or subject_column(names)
     if cluster is not None and _plain(cluster) in _SUBJECTS:
         return
     # Rows with the same subject, and the same endpoint if the formula reads one, are repeats.

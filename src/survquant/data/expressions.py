@@ -14,6 +14,7 @@ import pandas as pd
 
 from survquant.arrays import Floats, Ints
 from survquant.data import splines_and_bands
+from survquant.data.adam import in_sponsors_order
 from survquant.data.columns import (
     Factor,
     Values,
@@ -307,10 +308,11 @@ class Scope:
             check_spelling(factor, next(iter(Expression("", x).columns), ""), self.index)
         if ref is None or not self.fitting:
             return replace(factor, declared=True)
-        factor = factor.trimmed()
+        factor = in_sponsors_order(
+            replace(factor.trimmed(), declared=True), self.frame, label_of(x)
+        )
         first = position(_constant(ref), factor.levels, self._codes(x), label_of(x))
-        order = [first, *(code for code in range(len(factor.levels)) if code != first)]
-        return Factor(factor.lookup(np.argsort(order), -1), tuple(factor.levels[i] for i in order))
+        return factor.reordered([first, *(at for at in range(len(factor.levels)) if at != first)])
 
     def _cut(self, node: ast.expr, /, x: ast.expr, breaks: ast.expr) -> Factor:
         edges = _increasing(_constant_numbers(breaks), node, "Give the breaks in rising order.")

@@ -39,6 +39,18 @@ def noted(frame: pd.DataFrame, *notes: str) -> pd.DataFrame:
     return frame
 
 
+def with_attrs_of(joined: pd.DataFrame, first: pd.DataFrame, added: pd.DataFrame) -> pd.DataFrame:
+    """Give, in place, a table of two tables' columns their labels and notes, which pandas drops."""
+    joined.attrs = dict(first.attrs)
+    for key, more in added.attrs.items():
+        if isinstance(more, Mapping):
+            own = {name: value for name, value in more.items() if name not in first.columns}
+            joined.attrs[key] = _Shared(own | first.attrs.get(key, {}))
+        elif isinstance(more, list | tuple):
+            joined.attrs[key] = [*first.attrs.get(key, ()), *more]
+    return joined
+
+
 def variable_labels(frame: pd.DataFrame) -> dict[str, str]:
     """The label of each column that has one, such as "Planned Treatment" for TRTP."""
     labels = frame.attrs.get(_VARIABLES, {})

@@ -4,14 +4,17 @@ import codecs
 import re
 import tarfile
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
+from survquant.data.columns import header_of
 from survquant.errors import InputError, check_choice
 from survquant.io.files import downloads, statistical
 from survquant.io.files.delimited import read_delimited
 from survquant.io.files.geo import geo_samples
+from survquant.io.files.joining import with_subjects
 from survquant.io.files.missing import Missing, note_usual_labels, without_markers
 from survquant.io.files.opening import PathLike, encoding_of, local_path, open_bytes, reading
 from survquant.io.files.workbooks import read_workbook
@@ -32,6 +35,7 @@ def read_table(
     decimal: str | None = None,
     missing: Missing = None,
     encoding: str | None = None,
+    join: PathLike | None = None,
 ) -> pd.DataFrame:
     """Read a clinical table from delimited text, Excel, Parquet, Stata, SAS or SPSS.
 
@@ -46,7 +50,19 @@ def read_table(
         missing: What marks a missing value, in place of the usual markers: a list for every
             column, or a dict for some, such as `{"age": [999]}`.
         encoding: The encoding of text, or of the text in a Stata, SAS or SPSS file.
+        join: A file with a row for each subject, such as a trial's ADSL, whose columns are added
+            with their labels. Rows are matched by a column such as USUBJID that both files have.
     """
+    if join is not None:
+        read = partial(read_table, decimal=decimal, encoding=encoding)
+        own = others = missing
+        if isinstance(missing, Mapping):  # each file takes the markers of its own columns
+            columns = read(path, sheet=sheet).columns
+            own = {name: to for name, to in missing.items() if header_of(name, columns)}
+            others = {name: to for name, to in missing.items() if name not in own}
+        frame = read(path, sheet=sheet, missing=own)
+        subjects = read(join, missing=others)
+        return with_subjects(frame, subjects, local_path(path).name, local_path(join).name)
     frame = read_as_saved(path, sheet=sheet, decimal=decimal, missing=missing, encoding=encoding)
     return downloads.by_patient(frame, lambda: gdc_follow_up(local_path(path)))
 

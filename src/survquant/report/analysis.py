@@ -1,5 +1,6 @@
 """The main job: from data and a formula to a report."""
 
+import os
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -23,6 +24,7 @@ from survquant.inference.resampling import (
     read_seed,
 )
 from survquant.io.files.missing import Missing
+from survquant.io.files.opening import PathLike
 from survquant.report.draft import Draft
 from survquant.report.exposure import Models, read_models
 from survquant.report.planning import plan
@@ -113,6 +115,7 @@ def analyze(
     decimal: str | None = None,
     missing: Missing = None,
     encoding: str | None = None,
+    join: PathLike | None = None,
     where: str | None = None,
     frequency_weights: str | None = None,
     sampling_weights: str | None = None,
@@ -171,6 +174,7 @@ def analyze(
         decimal: For a file, its decimal mark.
         missing: For a file, what marks a missing value, as `read_table` takes it.
         encoding: For a file, the encoding of its text.
+        join: For a file, another with a row for each subject, such as ADSL, to add columns from.
         where: A condition that keeps some rows, such as `'PARAMCD == "OS"'`.
         frequency_weights: A column that says how many subjects each row stands for.
         sampling_weights: A column of inverse-probability weights.
@@ -242,7 +246,10 @@ def analyze(
             "cluster": cluster,
         },
     )
-    source = load(data, sheet=sheet, decimal=decimal, missing=missing, encoding=encoding)
+    other = None if join is None else os.fspath(join)
+    source = load(
+        data, sheet=sheet, decimal=decimal, missing=missing, encoding=encoding, join=other
+    )
     script = Script()
     draft = Draft(plan(request, source, script), script)
     with compiling_alongside("report"):
@@ -322,7 +329,7 @@ def _finished(draft: Draft) -> Report:
         sections=draft.sections_in_order(),
         code=draft.script.text(),
         notes=tuple(study.source.notes),
-        inputs=tuple(filter(None, [study.source.path, *chain(*study.request.files().values())])),
+        inputs=tuple(chain(study.source.files, *study.request.files().values())),
         lead=draft.lead,
         subject=subject * study.has_named_exposure,
     )

@@ -8,6 +8,7 @@ from itertools import chain
 import numpy as np
 import pandas as pd
 
+from survquant.data.adam import stated_units
 from survquant.data.columns import Factor, series
 from survquant.data.design_size import check_size
 from survquant.data.expressions import Scope
@@ -75,7 +76,7 @@ def plan(request: Request, source: Loaded, script: Script) -> Study:
     if exposure is None and request.models:
         raise InputError("models= compares an effect, and the formula has no term. Add one.")
     cause = _find_cause(request.cause, people.value)
-    unit = _find_unit(request.unit, unlogged(outcome.times[-1]), source)
+    unit = _find_unit(request.unit, unlogged(outcome.times[-1]), source, people.value.data)
     study = Study(request, source, people, rows, exposure, group, groups, cause, unit)
     _check_trial(study)
     if request.weighting:
@@ -248,10 +249,13 @@ def _find_cause(wanted: Hashable | None, people: Participants) -> Hashable | Non
     return None if wanted is None else people.cohort.outcome.find_cause(wanted)
 
 
-def _find_unit(given: str | None, time: Expression, source: Loaded) -> str | None:
+def _find_unit(
+    given: str | None, time: Expression, source: Loaded, rows: pd.DataFrame
+) -> str | None:
     known = None
     if isinstance(time.tree, ast.Name):
         known = source.unit if time.label in TIME_COLUMNS and source.unit else unit_in(time.label)
+        known = known or next(filter(None, map(unit_in, stated_units(rows, time.label))), None)
     if given and known and unit_in(given) and unit_in(given) != known:
         raise InputError(
             f"{time.label!r} is in {known}, and unit= only names the unit. To work in {given}, "

@@ -27,6 +27,7 @@ class Source:
     decimal: str | None = None
     missing: Missing = None
     encoding: str | None = None
+    join: str | None = None
     entry: str | None = None
     exit: str | None = None
     death: str | None = None
@@ -45,6 +46,7 @@ class Loaded:
         path: Its file, if it has one.
         unit: The unit of its column `time`, where that is known.
         deaths: Whether its column `event` is known to mark deaths.
+        joined: The file from which it has further columns.
     """
 
     step: Step
@@ -52,6 +54,11 @@ class Loaded:
     path: Path | None = None
     unit: str | None = None
     deaths: bool = False
+    joined: Path | None = None
+
+    @property
+    def files(self) -> list[Path]:
+        return [file for file in (self.path, self.joined) if file is not None]
 
     @property
     def frame(self) -> pd.DataFrame:
@@ -87,7 +94,7 @@ def _with_follow_up(loaded: Loaded, data: Source) -> Loaded:
     if not any(dates.values()):
         return loaded
     step = LIBRARY.call("follow_up", _on_one_line(loaded.step), **dates, unit=data.unit)
-    return Loaded(step, loaded.name, loaded.path, data.unit or "days", data.death is not None)
+    return replace(loaded, step=step, unit=data.unit or "days", deaths=data.death is not None)
 
 
 def unit_in(words: str) -> str | None:
@@ -104,8 +111,9 @@ def means_death(name: str) -> bool:
 def _read(source: Source) -> Loaded:
     path = Path(source.name).expanduser()
     if not path.is_file() and source.name in datasets.names():
-        if source.missing is not None:
-            raise InputError(f"missing= is for reading a file, and {source.name!r} is a data set.")
+        if source.missing is not None or source.join is not None:
+            option = "missing" if source.join is None else "join"
+            raise InputError(f"{option}= is for reading a file, and {source.name!r} is a data set.")
         step = LIBRARY.get("datasets").call("load", source.name)
         about = datasets.describe(source.name)
         unit = unit_in(about.partition(",")[0]) or unit_in(about)
@@ -122,7 +130,8 @@ def _read(source: Source) -> Loaded:
             "study is data_clinical_patient.txt."
         )
     options = {name: getattr(source, name) for name in ("sheet", "decimal", "missing", "encoding")}
-    step = LIBRARY.call("read_table", source.name, **options)
+    step = LIBRARY.call("read_table", source.name, **options, join=source.join)
     added = next((note for note in step.value.attrs.get("notes", []) if "Added time" in note), "")
     unit = (unit_in(added) or "days") if added else None  # of the portals, only Xena names none
-    return Loaded(step, path.absolute().name, path.absolute(), unit, bool(added))
+    joined = None if source.join is None else Path(source.join).expanduser().absolute()
+    return Loaded(step, path.absolute().name, path.absolute(), unit, bool(added), joined)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from survquant.arrays import Bools, Floats
+from survquant.data.adam import in_sponsors_order
 from survquant.data.columns import Factor, Frame
 from survquant.data.design import short_label
 from survquant.data.estimated_weights import SamplingWeights
@@ -130,7 +131,9 @@ def subgroups(
     variables = [read_variable("A subgroup", text, trial.people.data) for text in texts]
     short = [short_label(variable) for variable in variables]
     factors = {
-        name if short.count(name) == 1 else variable.label: fixed_groups(trial.people, variable)
+        name if short.count(name) == 1 else variable.label: in_sponsors_order(
+            fixed_groups(trial.people, variable), trial.people.data, variable.label
+        )
         for name, variable in zip(short, variables, strict=True)
     }
     # The subgroups are no part of the formula, so their words are added to those of its columns.

@@ -52,11 +52,11 @@ def _curve_percentiles(draft: Draft) -> None:
     step = curves.call("percentiles", taus)
     by_tau = [rows.to_dict("records") for _, rows in step.value.groupby("tau", sort=False)]
     shown = pd.DataFrame(
-        [[percentile_cell(rows[0]), *_open_intervals(rows)] for rows in by_tau],
+        [[percentile_cell(rows[0]), *open_intervals(rows)] for rows in by_tau],
         columns=["Percentile", *(study.words.group(row["group"]) for row in by_tau[0])],
     )
     caption = f"Kaplan-Meier percentiles{study.unadjusted}, in {study.wording.unit} (95% CI)."
-    table = draft.table("percentiles", step, caption, shown, [_open_note(step.value)])
+    table = draft.table("percentiles", step, caption, shown, [open_note(step.value)])
     if study.group is None:
         if not study.formula.terms:
             rows: list[Row] = [*table.head(table["estimate"].count() + 1).to_dict("records")]
@@ -77,10 +77,10 @@ def _curve_percentiles(draft: Draft) -> None:
         return
     columns: dict[str, Cell] = {
         "Percentile": percentile_cell,
-        f"Difference in {study.wording.unit} (95% CI)": lambda row: _open_intervals([row])[0],
+        f"Difference in {study.wording.unit} (95% CI)": lambda row: open_intervals([row])[0],
     }
     differ = "These come from the curves alone, so their intervals differ from the regression's."
-    notes = [differ * ("quantiles" in draft.models), _open_note(table)]
+    notes = [differ * ("quantiles" in draft.models), open_note(table)]
     notes += ["Percentiles that a curve does not reach are left out."] * table["estimate"].hasnans
     shown = _differences(draft, table.dropna(subset="estimate").drop(columns="note"), columns)
     caption = f"Differences in the curves' percentiles{study.unadjusted}."
@@ -109,7 +109,7 @@ def _are_modelled(study: Study) -> bool:
     return any(study.group and one.term == study.group.label for one in study.headlines)
 
 
-def _open_intervals(rows: list[Row]) -> list[str]:
+def open_intervals(rows: list[Row]) -> list[str]:
     """The cells of one row of a table. A limit beyond the follow-up is "NR"."""
     cells = typeset.in_a_row(rows)
     return [
@@ -117,7 +117,7 @@ def _open_intervals(rows: list[Row]) -> list[str]:
     ]
 
 
-def _open_note(table: pd.DataFrame) -> str:
+def open_note(table: pd.DataFrame) -> str:
     is_open = table["estimate"].notna() & (table["lower"].isna() != table["upper"].isna())
     return "NR: the limit is not reached within follow-up." * bool(is_open.any())
 

@@ -13,6 +13,7 @@ from survquant.report import typeset
 from survquant.report.draft import Draft
 from survquant.report.findings import Rank
 from survquant.report.script import Step
+from survquant.report.sections.curve_summaries import open_intervals, open_note
 from survquant.report.sections.people import cause_cell, group_column
 from survquant.report.study_kind import Study
 from survquant.report.typeset import Cell
@@ -126,7 +127,9 @@ def _survival(draft: Draft) -> None:
     options: dict[str, Any] = {"ylabel": ylabel, "annotate": written or None}
     if written and study.words.are_clear:  # a shorter legend leaves a corner free for the ratios
         options["legend_title"] = ""
-    _draw(draft, curves, caption, taus=[0.5], **options)
+    _draw(draft, curves, caption, taus=[0.5], xticks=_months_apart(study), **options)
+    if written and _has_median(curves) and not study.groups_change:
+        _medians(draft, curves)
     if study.groups_change:
         draft.say(
             f"Subjects move between curves as {study.group_label} changes, so a curve describes "
@@ -141,6 +144,24 @@ def _survival(draft: Draft) -> None:
     if "logrank" in draft.models:
         also = ", and by its test for trend" * ("trend" in draft.models)
         draft.methods.append(f"Groups were compared by the {_test_name(study)}{also}.")
+
+
+def _months_apart(study: Study) -> int | None:
+    """The spacing of an axis of months, on which numbers at risk are wanted at whole years."""
+    longest = study.participants.cohort.outcome.time.max()
+    if study.year != 12 or study.kind != "right" or longest < 12:
+        return None
+    return next((months for months in (3, 6, 12, 24) if longest <= 8 * months), None)
+
+
+def _medians(draft: Draft, curves: Step) -> None:
+    """Each group's median, which a paper gives even if another group does not reach its own."""
+    study, step = draft.study, curves.call("percentiles", 0.5)
+    cells = open_intervals([*step.value.to_dict("records")])
+    groups = [study.words.level(group) for group in step.value["group"]]
+    shown = pd.DataFrame({study.group_label: groups, "Median (95% CI)": cells})
+    caption = f"Kaplan-Meier medians{study.unadjusted}, in {study.wording.unit}."
+    draft.table("medians", step, caption, shown, [open_note(step.value)])
 
 
 def _has_median(curves: Step) -> bool:

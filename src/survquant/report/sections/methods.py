@@ -46,7 +46,7 @@ def write(draft: Draft) -> None:
         "Libraries": versions,
         "Seed": str(request.seed),
     }
-    files = {"data": list(filter(None, [study.source.path])), **request.files()}
+    files = {"data": study.source.files, **request.files()}
     tables = {"data": study.source.frame, "features": request.features}
     for name, table in (tables | {"annotation": request.annotation}).items():
         if paths := files.get(name):
