@@ -78,7 +78,7 @@ def _expected_process(hazards: _Hazards, cohort: Cohort, taus: Floats) -> Floats
         if not np.isfinite(aims).all():
             break
         if plane is None:  # A far percentile would spoil the unweighted start.
-            plane = np.linalg.lstsq(x.T @ x, x.T @ np.minimum(aims, end))[0]
+            plane = np.linalg.lstsq(x.T @ x, x.T @ np.minimum(aims, end))[0].astype(float)
         weights = counts * (was_followed + uncensored(aims))
         plane = _step(hazards, x, weights, plane, aims, np.exp(-accrued - rise))
         if not (is_seen := (fitted := x @ plane) <= end).any():
@@ -126,7 +126,7 @@ def _chance_uncensored(cohort: Cohort) -> Callable[[Floats], Floats]:
     """The reverse Kaplan-Meier curve. Other outcomes count in full while follow-up lasts."""
     outcome, end = cohort.outcome, _end_of_follow_up(cohort)
     if outcome.kind != "right":
-        return lambda y: 1.0 * (y <= end)
+        return lambda y: np.where(y <= end, 1.0, 0.0)
     table = event_table(outcome.time, ~outcome.event, cohort.weights)
     chances = np.append(1.0, table.survival())
     chances[-1] = 0

@@ -132,7 +132,7 @@ class Trial:
             return MarkedFit(cox(formula, frame, **self.options), range(len(marks)))
         from survquant.quantile.quantile_regression import quantile_regression
 
-        resampling = {"seed": self.seed, "replicates": self.replicates}
+        resampling: dict[str, Any] = {"seed": self.seed, "replicates": self.replicates}
         fit = quantile_regression(formula, frame, taus=self.tau, **resampling | self.options)
         return MarkedFit(fit, range(1, 1 + len(marks)))
 

@@ -182,5 +182,5 @@ def _free_direction(terms: Singles, rows: Ints) -> tuple[Ints | None, Floats]:
     # Each solve shrinks the directions that the rows do see, and is far quicker than eigh.
     direction = generic_direction(identity)
     for _ in range(3):
-        direction = np.linalg.solve(products + 100 * _UNSEEN * identity, direction)
+        direction = np.linalg.solve(products + 100 * _UNSEEN * identity, direction).astype(float)
     return None, direction / np.linalg.norm(direction)
