@@ -57,6 +57,34 @@ def targets():
     yield Case(work, row.ours, "`scqr`, scaled", peer, page=True)
 
 
+def large_cohorts():
+    seconds = {}
+
+    def timer(n, **options):
+        formula, data = cohort(n, 10)
+        options = {"taus": np.arange(1, 8) / 10, "replicates": 0} | options
+        return timed(lambda: sq.quantile_regression(formula, data, **options).table())
+
+    def fit(n):
+        return seconds.get(n) or seconds.setdefault(n, timer(n)())
+
+    def peer(n):
+        code = "scqrGauss(x, log(d$time), d$event, seq(0.01, 0.7, 0.01))"
+        return scqr("scqr.cpp", code, cohort(n, 10)[1].filter(regex="^(time|event|x)"))
+
+    for n, target in ((200_000, 6), (1_000_000, 4)):
+        work = f"Exact process to 0.7, n = {n:,}, p = 10"
+        yield Case(work, partial(fit, n), "`scqr`, grid 0.01", partial(peer, n), target, page=True)
+    work = "Exact process, 20,000 to 200,000 rows"
+    yield Limit(work, lambda: fit(200_000) / fit(20_000), "× time", 14, page=True)
+    work = "A fit with 500 replicates over one with none, n = 1,000,000"
+    yield Limit(work, lambda: timer(10**6, replicates=500)() / fit(10**6), "× time", 5, page=True)
+    formula, data = cohort(200_000, 10)
+    years = data.assign(time=np.ceil(data.time / 365))
+    tied = timed(lambda: sq.quantile_regression(formula, years, taus=0.7, replicates=0).table())
+    yield Case("Exact process to 0.7, n = 200,000, p = 10, times in whole years", tied)
+
+
 def awkward():
     options = {"taus": [0.05, 0.5], "replicates": 0}
     formula, data = cohort(5000, 6)
@@ -89,6 +117,7 @@ def memory():
 
 
 def cases():
+    yield from large_cohorts()
     yield from targets()
     yield Limit(
         "Exact quantile fit, memory over design matrix, n = 200,000, p = 20",

@@ -143,6 +143,40 @@ def test_solves_its_estimating_equation_beyond_one_band(whole_days):
     assert np.abs(residuals @ cohort.x).max() < 2  # against sampling noise of 20 to 50
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_thousands_of_tied_times_act_as_if_censoring_came_just_after_events(seed):
+    simulation = sq.simulate.cohort(6000, 3, spread=0.3 * (seed % 2), seed=seed)
+    formula, data = f"Surv(time, event) ~ {simulation.terms}", simulation.data
+    years = np.ceil(data.time / 365)
+    jitter = 1e-3 * (1 - data.event) + 1e-5 * np.random.default_rng(seed).random(len(data))
+    tied = estimates(formula, data.assign(time=years), TAUS[:14])
+    assert (np.abs(tied[:, 1:]) < 1e-9).all(axis=1).any()  # the plane rests on a whole year
+    apart = estimates(formula, data.assign(time=years + jitter), TAUS[:14])
+    np.testing.assert_allclose(tied, apart, atol=0.01)
+
+
+@pytest.mark.parametrize("shape", ["heavy tails", "rare level", "two clumps"])
+def test_nested_bands_miss_no_row(shape):
+    """Without censoring, the share below the plane is tau along every covariate."""
+    random, n = np.random.default_rng(7), 30_000
+    z, rare, noise = random.normal(size=n), random.random(n) < 0.002, random.normal(size=n)
+    if shape == "heavy tails":
+        z, noise = random.standard_t(1.5, n), random.standard_cauchy(n)
+    elif shape == "two clumps":
+        noise += 1e3 * (random.random(n) < 0.4 + 0.1 * (z > 0))
+    data = pd.DataFrame({"z": z, "rare": rare * 1})
+    data["time"] = 1e7 + z + noise * (1 + 30 * rare * (shape == "rare level"))
+    x, taus = np.column_stack([np.ones(n), data.z, data.rare]), np.array([0.02, 0.3, 0.55, 0.97])
+    for method in ("exact", "portnoy"):
+        fitted = estimates("Surv(time) ~ z + rare", data, taus, method=method)
+        for tau, beta in zip(taus, fitted, strict=True):
+            residuals = data.time.to_numpy() - x @ beta
+            on = np.argsort(np.abs(residuals))[:3]
+            scores = np.delete(x, on, axis=0).T @ (tau - (np.delete(residuals, on) < 0))
+            loads = np.linalg.solve(x[on].T, scores)
+            assert ((loads >= -tau - 1e-6) & (loads <= 1 - tau + 1e-6)).all()
+
+
 def test_recovers_effects_that_change_with_tau():
     simulation = sq.simulate.cohort(20_000, 3, spread=0.5, seed=1)
     taus = [0.1, 0.5, 0.7]

@@ -64,7 +64,9 @@ class Multipliers:
         if self.counted:
             # A tiny shape can underflow to zero, and solvers divide by weights.
             return np.maximum(random.standard_gamma(self.weights, shape), 1e-12 * self.weights)
-        return random.standard_exponential(shape) * self.weights
+        draws = random.standard_exponential(shape)
+        draws *= self.weights
+        return draws
 
 
 def read_replicates(replicates: object) -> int:
@@ -79,19 +81,27 @@ def read_seed(seed: object) -> int:
 
 
 def bootstrap(
-    refit: Callable[[Floats], Floats], multipliers: Multipliers, replicates: int, seed: int
+    refit: Callable[[Floats], Floats],
+    multipliers: Multipliers,
+    replicates: int,
+    seed: int,
+    together: int = 1,
 ) -> Floats:
     """Stack `refit(weights)` over batches of replicates, on all cores.
 
     `refit` takes one row of case weights for each replicate of a batch, and returns one entry
     for each. Every batch has its own random stream, so threads do not change the answer.
+    `refit` is given as many batches `together` as asked, which does not change the weights.
     """
     seed = read_seed(seed)
     size = min(max(_ROWS_PER_BATCH // len(multipliers.weights), 1), 50)
 
-    def run(start: int) -> Floats:
-        random = np.random.default_rng([seed, start])
-        return refit(multipliers.draw(random, min(size, replicates - start)))
+    def draw(start: int) -> Floats:
+        return multipliers.draw(np.random.default_rng([seed, start]), min(size, replicates - start))
 
-    starts = range(0, replicates, size)
+    def run(first: int) -> Floats:
+        batches = range(first, min(first + together * size, replicates), size)
+        return refit(draw(first) if together == 1 else np.vstack([draw(at) for at in batches]))
+
+    starts = range(0, replicates, together * size)
     return np.concatenate(list(with_progress(parallel_map(run, starts), "Resampling", len(starts))))

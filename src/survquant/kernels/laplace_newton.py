@@ -19,7 +19,12 @@ from survquant.kernels.reference import by_reference
 from survquant.kernels.simplex.arithmetic import dot, heights
 from survquant.kernels.simplex.band import Rows, load_rows
 from survquant.kernels.simplex.pivoting import OPTIMAL, STALLED, UNBOUNDED, optimise
-from survquant.kernels.simplex.vertex import RESIDUAL_TOLERANCE, Simplex, place_plane
+from survquant.kernels.simplex.vertex import (
+    RESIDUAL_TOLERANCE,
+    Simplex,
+    place_plane,
+    residual_tolerance,
+)
 
 _KNOT_RATIO = 1.37
 _WALL = 8.0  # the longest step, as a multiple of the step before
@@ -131,7 +136,7 @@ def _first_reach(model: Model, tau: float) -> float:
 
 @step_kernel
 def _resolution(beta: Floats) -> float:
-    return 10 * RESIDUAL_TOLERANCE * max(np.sqrt(dot(beta, beta)), 1.0)
+    return 10 * residual_tolerance(beta)
 
 
 @step_kernel

@@ -57,6 +57,11 @@ def new_trace(sets: int, taus: int, width: int) -> Trace:
     return Trace(coefficients, drift, members, failures, recorded, reach, status, pivots)
 
 
+def pick_taus(trace: Trace, places: Ints) -> Trace:
+    """A copy of what was recorded at the taus numbered `places`."""
+    return Trace(*(part[:, places] if part.ndim > 1 else part.copy() for part in trace))
+
+
 @kernel
 def exact_process(
     simplex: Simplex, floor: Floats, weights: Floats, taus: Floats, trace: Trace

@@ -25,6 +25,7 @@ from survquant.kernels.vectors import LANES, lane_bits, read_lanes, write_lanes
 
 OPTIMAL, UNBOUNDED, STALLED = 0, 1, 2
 _PIVOTS_BETWEEN_REFRESHES = 48
+_BAND_PER_STOP = 16.0  # rows that the next edge may need, for each stop along the last one
 
 
 @step_kernel
@@ -84,6 +85,10 @@ def pivot(simplex: Simplex, slot: int, way: float, slope: float) -> int:
     shaky = _enter(simplex, slot, place)
     if shaky or state.pivots % _PIVOTS_BETWEEN_REFRESHES == 0:
         refresh(simplex)
+    # A band that was widened for long edges narrows again as they shorten.
+    band, wanted = simplex.band, max(state.wanted, _BAND_PER_STOP * state.stops)
+    if band.levels[band.state[0].depth].wanted > 3 * wanted:
+        rebuild_band(simplex, wanted)
     return OPTIMAL
 
 
@@ -103,7 +108,7 @@ def _follow_edge(simplex: Simplex, slope: float) -> int:
     """Move along `direction` while that is downhill, and give the place of the row that ends it."""
     band, direction, state = simplex.band, simplex.direction, simplex.state[0]
     length = np.sqrt(dot(direction, direction))
-    widening = 1.0
+    widening, state.stops = 1.0, 0
     while True:
         measure_steps(band, direction, 1e-9 * length)
         state.tests += 1
@@ -113,6 +118,7 @@ def _follow_edge(simplex: Simplex, slope: float) -> int:
             if not step < safe:
                 break
             met = state.tied = list_met(band, step + band.state[0].tolerance / length)
+            state.stops += 1
             if met > 1:
                 measure_delays(simplex, met)
             place, slope = _cross_in_order(simplex, met, slope)

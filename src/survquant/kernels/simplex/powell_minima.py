@@ -8,7 +8,7 @@ set of events can only lower the objective.
 
 import numpy as np
 
-from survquant.arrays import Floats
+from survquant.arrays import Floats, Ints
 from survquant.kernels.jit import kernel, step_kernel
 from survquant.kernels.reference import by_reference
 from survquant.kernels.simplex.arithmetic import add_row, dot, heights
@@ -23,7 +23,8 @@ def descend(
     simplex: Simplex, limits: Floats, weights: Floats, tau: float, planes: Floats
 ) -> Floats:
     """Move each of `planes` to a local minimum. Give their objectives, or inf where it stalls."""
-    fitted, passed = np.empty(len(weights)), np.zeros(len(weights))
+    # The ratio test's `steps` are free between programs, which saves a vector as long as the data.
+    fitted, passed = simplex.band.steps[: len(weights)], np.zeros(len(weights), dtype=np.int8)
     objectives, solver = np.full(len(planes), np.inf), by_reference(simplex)
     _start(solver, weights, tau, planes[0], fitted)
     for at in range(len(planes)):
@@ -57,7 +58,7 @@ def _descend(
     tau: float,
     plane: Floats,
     fitted: Floats,
-    passed: Floats,
+    passed: Ints,
 ) -> float:
     x, y, censored = simplex.rows.x, simplex.rows.y, simplex.rows.censored
     for program in range(_MOST_PROGRAMS):
@@ -72,7 +73,7 @@ def _descend(
         for i in range(len(y)):
             if fitted[i]:
                 add_row(simplex.pull, fitted[i] * (1 - tau) * weights[i], x, i)
-                passed[i] += fitted[i]
+                passed[i] += int(fitted[i])
                 changes += 1
         if program and not changes:
             return objective

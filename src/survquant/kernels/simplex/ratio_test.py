@@ -4,12 +4,13 @@ A row is "met" when the move brings its residual to zero. Its "step" is how far 
 """
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from survquant.arrays import Floats
 from survquant.kernels.jit import step_kernel
 from survquant.kernels.simplex.arithmetic import block_heights
 from survquant.kernels.simplex.band import Band, list_within, padded
-from survquant.kernels.vectors import LANES, least_lane, read_lanes, where, write_lanes
+from survquant.kernels.vectors import LANES, lane_bits, least_lane, read_lanes, where, write_lanes
 
 
 @step_kernel
@@ -18,6 +19,7 @@ def measure_steps(band: Band, direction: Floats, least_speed: float) -> None:
     tolerance, count = band.state[0].tolerance, band.state[0].size
     x, signs, residuals, speeds = band.x, band.sign, band.residual, band.speed
     steps, nearest = band.steps, band.nearest
+    write_lanes(nearest, (padded(count) // LANES) & -LANES, np.inf)
     for first in range(0, count, LANES):
         speed, sign = block_heights(x, direction, first), read_lanes(signs, first)
         write_lanes(speeds, first, speed)
@@ -36,12 +38,9 @@ def forget_step(band: Band, place: int) -> None:
 
 @step_kernel
 def least_step(band: Band) -> float:
-    nearest, blocks, least = band.nearest, padded(band.state[0].size) // LANES, np.inf
-    whole = blocks & -LANES
-    for first in range(0, whole, LANES):
-        least = min(least, least_lane(read_lanes(nearest, first)))
-    for block in range(whole, blocks):
-        least = min(least, nearest[block])
+    least = np.inf
+    for first in range(0, padded(band.state[0].size) // LANES, LANES):
+        least = min(least, least_lane(read_lanes(band.nearest, first)))
     return least
 
 
@@ -49,7 +48,10 @@ def least_step(band: Band) -> float:
 def list_met(band: Band, within: float) -> int:
     """List the rows whose step is at most `within`, and count them."""
     count = np.int64(0)
-    for block in range(padded(band.state[0].size) // LANES):
-        if band.nearest[block] <= within:
-            count = list_within(band.steps, block * LANES, within, band.met, count)
+    for first in range(0, padded(band.state[0].size) // LANES, LANES):
+        blocks = lane_bits(read_lanes(band.nearest, first) <= within)
+        while blocks:
+            place = (first + trailing_zeros(blocks)) * LANES
+            count = list_within(band.steps, place, within, band.met, count)
+            blocks &= blocks - 1
     return count

@@ -51,7 +51,7 @@ _LEAST_BAND = 64
 _REBUILD_COST = 16  # of rebuilding the band, in ratio tests
 _STATE = np.dtype(
     [(name, "f8") for name in ("load_tolerance", "slack", "wanted")]
-    + [(name, "i8") for name in ("pivots", "budget", "rebuilds", "tests", "tied")],
+    + [(name, "i8") for name in ("pivots", "budget", "rebuilds", "tests", "tied", "stops")],
     align=True,
 )
 
@@ -81,7 +81,7 @@ class Simplex(NamedTuple):
     basis: Basis
     censored: Floats
     kink: Floats
-    side: Floats  # 1 above the plane, -1 below it, 0 in the basis
+    side: Ints  # 1 above the plane, -1 below it, 0 in the basis
     beta: Floats
     pull: Floats
     direction: Floats
@@ -95,7 +95,7 @@ def new_simplex(rows: Rows, load_tolerance: float, censored: Floats) -> Simplex:
     members, places = np.empty((2, width), dtype=np.int64)
     y, beta, pull, direction = np.empty((4, width))
     x, edges, scratch, by_slot = _zero_blocks(width, width, width, max(width, 2), 4)
-    kink, side = np.empty((2, count))
+    kink, side = np.empty(count), np.empty(count, dtype=np.int8)
     state = np.zeros(1, dtype=_STATE)
     state["load_tolerance"] = load_tolerance
     state["wanted"] = 12 * width + _LEAST_BAND
@@ -164,19 +164,16 @@ def refresh(simplex: Simplex) -> None:
         change[j] = basis.y[j] - dot(beta, basis.x[j])
     for k in range(width):
         beta[k] += dot(change[:width], edges[k])
-    _set_tolerance(simplex)
+    band.state[0].tolerance = residual_tolerance(simplex.beta)
     if simplex.state[0].tests > _REBUILD_COST:  # a band of all the rows would never expire
         resize_band(simplex)
-    if band.state[0].size > 3 * simplex.state[0].wanted:
-        rebuild_band(simplex, simplex.state[0].wanted)
-    else:
-        measure_residuals(band, simplex.beta)
+    measure_residuals(band, simplex.beta)
 
 
 @step_kernel
-def _set_tolerance(simplex: Simplex) -> None:
-    size = max(np.sqrt(dot(simplex.beta, simplex.beta)), 1.0)
-    simplex.band.state[0].tolerance = RESIDUAL_TOLERANCE * size
+def residual_tolerance(beta: Floats) -> float:
+    """The largest residual that counts as zero."""
+    return RESIDUAL_TOLERANCE * max(np.sqrt(dot(beta, beta)), 1.0)
 
 
 @step_kernel
@@ -190,7 +187,7 @@ def resize_band(simplex: Simplex) -> None:
 def rebuild_band(simplex: Simplex, wanted: float) -> None:
     band, basis, state = simplex.band, simplex.basis, simplex.state[0]
     state.tests, state.rebuilds = 0, state.rebuilds + 1
-    _set_tolerance(simplex)
+    band.state[0].tolerance = residual_tolerance(simplex.beta)
     narrow(band, simplex.beta, wanted)
     measure_residuals(band, simplex.beta)
     members, signs, sides, size = band.members, band.sign, simplex.side, band.state[0].size

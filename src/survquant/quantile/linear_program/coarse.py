@@ -10,12 +10,18 @@ import numpy as np
 
 from survquant.arrays import Floats, Ints
 from survquant.inference.resampling import Multipliers
-from survquant.kernels.simplex.coarse_replicates import Route, RowLists, coarse_replicates
-from survquant.kernels.simplex.exact_process import Trace
+from survquant.kernels.simplex.coarse_replicates import (
+    Crossings,
+    Route,
+    RowLists,
+    coarse_replicates,
+)
+from survquant.kernels.simplex.exact_process import Trace, pick_taus
 from survquant.quantile.coefficients import moved_rows, split_space
 from survquant.quantile.linear_program.process import follow, sides
 from survquant.quantile.linear_program.rows import Problem
 
+TOGETHER = 4  # batches of replicates that visit the stations at once
 _STATIONS = 12
 _BAND_SDS = 3.5
 _PILOT_TAUS = 400
@@ -31,8 +37,8 @@ def is_worthwhile(problem: Problem, weights: Floats, last_tau: float) -> bool:
 
 def coarse_refit(
     problem: Problem, weights: Floats, multipliers: Multipliers, taus: Floats
-) -> Callable[[Floats], tuple[Floats, Floats]]:
-    """A function from sets of weights to whitened planes at `taus`, and their drifts.
+) -> tuple[Trace, Callable[[Floats], tuple[Floats, Floats]]]:
+    """The fit at `taus`, and a function from sets of weights to whitened planes and drifts there.
 
     A replicate that moves beyond the band of rows around a fitted plane is refitted in full.
     """
@@ -58,16 +64,18 @@ def coarse_refit(
         _plan(problem, weights, stations[: wanted[leg[-1]] + 1], trace, inflation, greenwood)
         for leg in legs
     ]
+    lists = [near for route in routes for near in (route.near_events, route.near_censored)]
+    most_near = max((int(np.diff(near.ends).max()) for near in lists), default=0)
 
     def refit(draws: Floats) -> tuple[Floats, Floats]:
         planes = np.full((len(draws), *drift.shape), np.nan)
         drifts = np.tile(drift, (len(draws), 1, 1))
-        simplex, failed = problem.new_simplex(), np.zeros((len(draws), drift.shape[1]))
+        simplex, failed = problem.new_simplex(most_near), np.zeros((len(draws), drift.shape[1]))
         if greenwood is not None:
             failed += follow(problem, draws, stations[:1]).failures[:, 0]
         for leg, route in zip(legs, routes, strict=True):
             visited = np.full((len(draws), *route.planes.shape), np.nan)
-            coarse_replicates(simplex, route, draws, failed, visited)
+            coarse_replicates(simplex, route, draws, failed.copy(), visited)
             planes[:, leg] = visited[:, wanted[leg]]
         for at, strayed in enumerate(np.isnan(planes[:, :, 0]) & solved):
             if strayed.any():
@@ -75,7 +83,7 @@ def coarse_refit(
                 planes[at, strayed], drifts[at, strayed] = full.coefficients[0], full.drift[0]
         return planes, drifts
 
-    return refit
+    return pick_taus(trace, wanted), refit
 
 
 def _growth_stations(problem: Problem, weights: Floats, taus: Floats) -> tuple[Floats, float]:
@@ -127,7 +135,7 @@ def _plan(
     determined, free = split_space(x.T[live]) if not live.all() else (np.eye(width), x.T[:0])
     advance = 1 - (1 - stations) / (1 - np.append(0, stations[:-1]))
     previous, failed, total = np.ones(len(weights)), np.zeros(width), x @ weights
-    corrections, radii, lists = [], [], []
+    corrections, newton, radii, lists = [], [], [], []
     if greenwood is not None:
         advance[0], failed = 0.0, failures[0]
     for at, (plane, failure) in enumerate(zip(planes, failures, strict=True)):
@@ -155,24 +163,43 @@ def _plan(
         limit = np.partition(gaps, count)[count] if count < len(gaps) else np.finfo(float).max
         radii.append(min(limit, 1e100) * max(np.sqrt(width) / 2, 1))
         near = distance <= limit
+        newton.append(_inverse_hessian(problem, weights, np.flatnonzero(near & events), limit))
         chosen = (side != previous, near & events, near & ~events)
         lists.append([(np.flatnonzero(rows), side[rows]) for rows in chosen])
         previous, failed = side, failure
-    crossed, near_events, near_censored = map(_pack, zip(*lists, strict=True))
+    crossed, near_events, near_censored = zip(*lists, strict=True)
+    uncrossed = np.flatnonzero(previous > 0)
     return Route(
         planes,
         advance,
         np.array(corrections),
+        np.array(newton),
         np.array(radii),
-        crossed,
-        near_events,
-        near_censored,
+        _by_row(_pack((*crossed, (uncrossed, -previous[uncrossed])))),
+        _pack(near_events),
+        _pack(near_censored),
         np.ascontiguousarray(np.vstack([free, determined])),
         len(free),
+        float(np.abs(weights).sum()),
         greenwood is not None,
     )
+
+
+def _inverse_hessian(problem: Problem, weights: Floats, near: Ints, limit: float) -> Floats:
+    """From the events within `limit` of the plane, or zero if that is all of them."""
+    x = np.take(problem.rows.x, near, axis=1)
+    if limit > 1e100:
+        return np.zeros((len(x), len(x)))
+    products = (x * (weights[near] * problem.rows.inverse_norm[near])) @ x.T
+    return 2 * limit * np.linalg.pinv(products, rcond=1e-6, hermitian=True)
 
 
 def _pack(stations: tuple[tuple[Ints, Floats], ...]) -> RowLists:
     rows, side = zip(*stations, strict=True)
     return RowLists(np.concatenate(rows), np.concatenate(side), np.cumsum([0, *map(len, rows)]))
+
+
+def _by_row(crossed: RowLists) -> Crossings:
+    order = np.argsort(crossed.rows, kind="stable")
+    stations = np.arange(len(crossed.ends) - 1, dtype=np.int32).repeat(np.diff(crossed.ends))
+    return Crossings(crossed.rows[order], stations[order], crossed.side[order])

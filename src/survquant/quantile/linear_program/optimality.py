@@ -15,8 +15,11 @@ _WILD = 1e5  # a covariate whose range is this many typical spreads is blamed fo
 
 
 def follow_and_check(problem: Problem, weights: Floats, taus: Floats) -> Trace:
+    return check(problem, weights, follow(problem, weights[None], taus))
+
+
+def check(problem: Problem, weights: Floats, trace: Trace) -> Trace:
     """The process for one set of weights. A solution that is not optimal is NaN, and STALLED."""
-    trace = follow(problem, weights[None], taus)
     found = np.flatnonzero(~np.isnan(trace.coefficients[0, :, 0]))
     size = _CELLS_PER_BLOCK // len(weights) + 1
     for block in (found[at : at + size] for at in range(0, len(found), size)):

@@ -13,7 +13,7 @@ from survquant.kernels.simplex.pivoting import OPTIMAL
 from survquant.quantile.coefficients import Coefficients, moved_rows
 from survquant.quantile.estimator import Estimator, Resampling, Solution
 from survquant.quantile.linear_program import coarse
-from survquant.quantile.linear_program.optimality import follow_and_check, why_unsolved
+from survquant.quantile.linear_program.optimality import check, why_unsolved
 from survquant.quantile.linear_program.process import (
     every_step,
     follow,
@@ -61,21 +61,23 @@ class ExactProcess(Estimator):
         return not self.is_coarse(np.array([span]), resampling)
 
     def solve(self, taus: Floats, resampling: Resampling) -> Solution:
-        trace = follow_and_check(self.problem, self.weights, taus)
+        problem, is_coarse = self.problem, self.is_coarse(taus, resampling)
+
+        def full(draws: Floats) -> tuple[Floats, Floats]:
+            replicates = follow(problem, draws, taus)
+            return replicates.coefficients, replicates.drift
+
+        if is_coarse:
+            trace, refit = coarse.coarse_refit(problem, self.weights, self.multipliers, taus)
+        else:
+            trace, refit = follow(problem, self.weights[None], taus), full
+        trace = check(problem, self.weights, trace)
         if not np.isnan(trace.reach[0]):
             vars(self)["_max_tau"] = float(trace.reach[0])
         solved = bool(trace.status[0] == OPTIMAL)
-        notes = ["Solved exactly." if solved else why_unsolved(self.problem)]
-        is_coarse = self.is_coarse(taus, resampling)
-
-        def full(draws: Floats) -> tuple[Floats, Floats]:
-            replicates = follow(self.problem, draws, taus)
-            return replicates.coefficients, replicates.drift
-
-        refit: Refit = full
-        if is_coarse:
-            refit = coarse.coarse_refit(self.problem, self.weights, self.multipliers, taus)
-        replicates = self.replicate(refit, len(taus), resampling)
+        notes = ["Solved exactly." if solved else why_unsolved(problem)]
+        together = coarse.TOGETHER if is_coarse else 1
+        replicates = self.replicate(refit, len(taus), resampling, together)
         notes += describe(resampling, is_coarse)
         return Solution(read_trace(self.problem, trace), replicates, notes, converged=solved)
 
@@ -86,7 +88,9 @@ class ExactProcess(Estimator):
             return coarse.is_worthwhile(self.problem, self.weights, taus[-1])
         return resampling.kind == "coarse"
 
-    def replicate(self, refit: Refit, taus: int, resampling: Resampling) -> Coefficients:
+    def replicate(
+        self, refit: Refit, taus: int, resampling: Resampling, together: int = 1
+    ) -> Coefficients:
         """Bootstrap a function from weights of the distinct rows to whitened planes and drifts."""
         problem = self.problem
         draws = np.empty((0, 2, taus, len(problem.lift)))
@@ -96,6 +100,7 @@ class ExactProcess(Estimator):
                 self.multipliers,
                 resampling.replicates,
                 resampling.seed,
+                together,
             )
         drift = draws[:, 1] @ problem.whitening.T
         return Coefficients(problem.restore(draws[:, 0]), drift, problem.whitening)

@@ -86,10 +86,11 @@ class Powell(BesideProcess):
         values[same], values[np.isnan(guesses[:, 0])] = process.values[same], np.nan
 
         def refit(draws: Floats) -> tuple[Floats, Floats]:
-            fits = np.full((2, len(draws), *planes.shape), np.nan)
+            fits, simplex = np.full((2, len(draws), *planes.shape), np.nan), problem.new_simplex()
             for at, (rivals, _) in enumerate(found):
                 for replicate, drawn in enumerate(draws if not lost[at].all() else ()):
-                    plane = _lowest(replace(objectives[at], weights=drawn).descend(rivals)[0])
+                    reweighted = replace(objectives[at], weights=drawn)
+                    plane = _lowest(reweighted.descend(rivals, simplex)[0])
                     fits[:, replicate, at] = plane, self._drift(plane, lost[at])
             return fits[0], fits[1]
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from survquant.arrays import Floats, Ints
 from survquant.kernels.simplex.powell_minima import descend
+from survquant.kernels.simplex.vertex import Simplex
 from survquant.quantile.linear_program.rows import Problem
 
 _EXHAUSTIVE_CELLS = 2_000_000
@@ -32,10 +33,9 @@ class Objective:
         residuals = rows.y - np.minimum(planes @ rows.x, self.limits)
         return (residuals * (self.tau - (residuals < 0))) @ self.weights
 
-    def descend(self, starts: Floats) -> tuple[Floats, Floats]:
+    def descend(self, starts: Floats, simplex: Simplex | None = None) -> tuple[Floats, Floats]:
         """The distinct local minima reached from `starts`, lowest first, and their objectives."""
-        problem, planes = self.problem, np.array(starts)
-        simplex = problem.new_simplex()
+        planes, simplex = np.array(starts), simplex or self.problem.new_simplex()
         heights = descend(simplex, self.limits, self.weights, self.tau, planes)
         return _distinct(planes, heights)
 
