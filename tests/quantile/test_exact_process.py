@@ -165,8 +165,10 @@ def test_nested_bands_miss_no_row(shape):
     elif shape == "two clumps":
         noise += 1e3 * (random.random(n) < 0.4 + 0.1 * (z > 0))
     data = pd.DataFrame({"z": z, "rare": rare * 1})
-    data["time"] = 1e7 + z + noise * (1 + 30 * rare * (shape == "rare level"))
-    x, taus = np.column_stack([np.ones(n), data.z, data.rare]), np.array([0.02, 0.3, 0.55, 0.97])
+    response = z + noise * (1 + 30 * rare * (shape == "rare level"))
+    data["time"] = response - response.min()
+    x = np.column_stack([np.ones(n), data.z, data.rare])
+    taus = [0.0213, 0.307, 0.551, 0.973]  # off the rare level's own steps, so each is unique
     for method in ("exact", "portnoy"):
         fitted = estimates("Surv(time) ~ z + rare", data, taus, method=method)
         for tau, beta in zip(taus, fitted, strict=True):
