@@ -60,7 +60,7 @@ def compile_ahead() -> None:
     """Compile every model now, as for a container or a cluster, so that no later run has to."""
     from survquant.compiling.processes import compile_everything
 
-    terminal.say("Compiling for this machine, which takes about a minute.", aside=True)
+    terminal.say("Compiling for this machine, which takes a minute or two.", aside=True)
     compile_everything()
     terminal.say("Every model is compiled.")
 

@@ -25,13 +25,15 @@ def finite_spread(draws: Floats) -> tuple[Floats, Floats, Floats]:
             missing[at] += value != value
             sums[at] += known
             largest[at] = max(largest[at], abs(known))
-    means = sums / finite
+    means = sums
+    for at in range(width):
+        means[at] /= finite[at]
     for replicate in range(len(draws)):
         values = draws[replicate]
         for at in range(width):
             deviation = values[at] - means[at]
             squares[at] += deviation * deviation if abs(values[at]) < np.inf else 0.0
-    spread = np.empty(width)
+    spread = np.zeros(width)
     for at in range(width):
         deviation = np.sqrt(squares[at] / (finite[at] - 1))
         spread[at] = 0.0 if deviation <= 1e-9 * largest[at] else deviation
