@@ -3,8 +3,11 @@
 Distance alone proves nothing, since laboratory values have long tails, and nor does a look of
 nines, since a patient can be 99. A value is refused only if it has both: it is written like a code,
 and a gap parts it from all the other values.
+
+Among labels, "Unknown" may be a group. It is refused only where gaps are to be imputed.
 """
 
+import ast
 import re
 from collections.abc import Iterable
 
@@ -12,14 +15,17 @@ import numpy as np
 import pandas as pd
 
 from survquant.arrays import Floats, Ints
-from survquant.data.columns import name_rows
-from survquant.data.formula import quote
-from survquant.errors import InputError
+from survquant.data.columns import Factor, name_rows, read_column
+from survquant.data.formula import Expression, quote
+from survquant.data.labels import NO_ANSWER
+from survquant.errors import InputError, listing
 
 # Registries count down from 999, as SEER does to 988, and surveys from -1.
 _CODE = re.compile(r"-?(9+[5-8]?(\.9+)?|99+\d|98[89]|77+|88+|666+)|-[1-8]")
 _PLAINLY_A_CODE = re.compile(r"-1|-?(9+(\.9+)?|99+[5-8]|777+|888+|666+)")
 _REAL_VALUES = {95, 96}  # surveys use them as codes, but they are far more often ages and scores
+# The whole label, with any code before it. What does not apply has no value, and DK is Denmark.
+_UNKNOWN_LABEL = re.compile(rf"[\W\d]*(?!not applicable|dk)(na|{NO_ANSWER})\W*")
 _CHECKED = "checked_columns"
 _FEWEST_OTHERS = 5
 _LEAST_GAP = 3
@@ -52,6 +58,32 @@ def refuse_missing_codes(numbers: Floats, name: str, index: pd.Index, if_real: s
         f"missing={{{name!r}: [{', '.join(codes)}]}}, or empty those cells. If the values are "
         f"real, {if_real}."
     )
+
+
+def refuse_unknown_labels(frame: pd.DataFrame, variables: Iterable[Expression]) -> None:
+    """Refuse factors with a level such as "Unknown", which imputation would take for a value."""
+    found = {}
+    for name in filter(None, map(_column_of_labels, variables)):
+        if isinstance(values := read_column(frame, name), Factor):
+            levels = map(str, values.trimmed().levels)
+            if labels := [one for one in levels if _UNKNOWN_LABEL.fullmatch(one.lower())]:
+                found[name] = labels
+    if found:
+        labels = list(dict.fromkeys(label for own in found.values() for label in own))
+        raise InputError(
+            f"Values labelled {listing(labels)} would form a group, and not be imputed. If they "
+            f"are missing, read the file with missing={found}, besides any other markers, or "
+            "empty those cells. If they are a real group, write it as in "
+            f"factor({quote(next(iter(found)))}, exact=True)."
+        )
+
+
+def _column_of_labels(variable: Expression) -> str | None:
+    """The column whose labels are a variable's levels, unless the formula vouches for them."""
+    if isinstance(variable.tree, ast.Call) and variable.function == "factor":
+        is_exact = any(one.arg == "exact" for one in variable.tree.keywords)
+        return None if is_exact else next(iter(variable.columns), None)
+    return variable.tree.id if isinstance(variable.tree, ast.Name) else None
 
 
 def mark_checked(frame: pd.DataFrame, columns: Iterable[str]) -> pd.DataFrame:

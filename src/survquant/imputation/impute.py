@@ -14,7 +14,7 @@ from survquant.data.double_counting import refuse_several_endpoints, split_subje
 from survquant.data.estimated_weights import EstimatedWeights
 from survquant.data.expressions import Scope
 from survquant.data.formula import parse_formula
-from survquant.data.missing_codes import checked_columns, mark_checked
+from survquant.data.missing_codes import checked_columns, mark_checked, refuse_unknown_labels
 from survquant.data.naming import labels_of
 from survquant.data.outcome import OutcomeTerms, outcome_terms
 from survquant.data.selection import select
@@ -89,6 +89,7 @@ def impute(
     for part in variables:
         scope.values(part)
     scope.check_measurements([*parsed.variables, *extra])
+    refuse_unknown_labels(frame, parsed.variables)
     # The copies of a real value must not make it look like a code for "unknown" to the fits.
     mark_checked(whole, [*checked_columns(whole), *incomplete])
 

@@ -18,7 +18,7 @@ WORDS = ["NA", "NaN", "nan", "NULL", "null"]
 USUAL = [
     *("", *WORDS, "N/A", "n/a", "<NA>", "#N/A", "#NULL!", ".", "'--", "#DIV/0!", "#VALUE!"),
     *("#NUM!", "[Not Available]", "[Not Applicable]", "[Not Evaluated]", "[Unknown]"),
-    *("[Discrepancy]", "[Pending]", "[Completed]"),
+    *("[Not Reported]", "[Discrepancy]", "[Pending]", "[Completed]"),
 ]
 # In lower case, what means missing in a column of numbers. Among labels it may be a category, such
 # as "-" beside "+".
