@@ -273,3 +273,11 @@ def test_a_kind_of_sentence_is_given_for_every_comparison_or_none(comparisons):
 def test_bad_requests_stop_the_report(options, message):
     with pytest.raises(sq.InputError, match=message):
         sq.analyze(f"{OUTCOME} ~ sex + age", "lung", **options, taus=0.5, replicates=0)
+
+
+def test_adjusted_curves_are_the_exposures_when_the_crude_ones_have_other_groups(lung):
+    formula = f"{OUTCOME} ~ sex + age"
+    found = sq.analyze(formula, lung, exposure="sex", group="cut(age, [60])", **QUICK)
+    table = found.tables["adjusted_survival"]
+    expected = sq.cox(formula, lung).adjusted_curves("sex").at(table["time"].unique())
+    assert_frame_equal(table, expected)

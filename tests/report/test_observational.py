@@ -11,6 +11,8 @@ from typer.testing import CliRunner
 
 import survquant as sq
 from survquant.cli.main import app
+from survquant.inference.display import format_number
+from survquant.report.typeset import joined
 
 QUICK = {"replicates": 30, "taus": 0.4}
 OUTCOME = "Surv(time, event)"
@@ -91,12 +93,51 @@ def test_the_script_and_a_pickle_give_the_same_tables(report, tmp_path):
             assert_frame_equal(tables[name], table)
 
 
+def test_the_tables_of_a_paper_have_everybody_and_the_others_say_that_they_do_not(report, lung):
+    imputed = sq.impute(FORMULA, lung, 3, auxiliary="karnofsky", seed=4)
+    crude = sq.cox(f"{OUTCOME} ~ sex + (1 | institution)", imputed).table()["estimate"].item()
+    adjusted = report.tables["analyses_cox"]["estimate"][1]
+    assert report.tables["models_cox"]["estimate"].tolist() == pytest.approx([crude, adjusted])
+    assert report.tables["models_percentiles"]["n"].tolist() == [227, 227]
+    calories = report.tables["baseline"].query("term == 'meal_calories'")
+    assert calories[["n", "missing"]].sum().tolist() == [180, 47]
+    blocks = [one for part in report.sections for one in part.blocks if hasattr(one, "caption")]
+    marked = {one.name for one in blocks if one.caption.endswith("Complete cases only.")}
+    assert {"rates", "curves", "survival", "percentile_regression"} <= marked
+    assert not marked & {"baseline", "models_cox", "adjusted_survival", "analyses_cox", "balance"}
+
+
+def test_a_further_model_is_imputed_for_and_a_stratum_that_ends_early_leaves_a_mean(lung):
+    formula = f"{OUTCOME} ~ sex + meal_calories + strata(site)"
+    options = {"exposure": "sex", "models": {"Age": "age"}, "imputations": 2, **QUICK}
+    found = sq.analyze(formula, lung.assign(site=np.arange(228) % 8), **options)
+    assert found.tables["models_cox"]["n"].tolist() == [228] * 3
+    means = found.tables["adjusted_mean_differences"]
+    assert means["time"].item() < found.tables["restricted_means"]["time"].min()
+    assert np.isfinite(means["estimate"].item())
+
+
+@pytest.mark.parametrize("others", ["age", "meal_calories"])
+def test_a_level_that_means_missing_is_not_silently_left_unimputed(lung, others):
+    lung = lung.assign(smoker=np.resize(["No", "Yes", "9 - Don't know", "Not applicable"], 228))
+    with pytest.raises(sq.InputError, match=r"""missing=\{'smoker': \["9 - Don't know"\]\}"""):
+        sq.analyze(f"{OUTCOME} ~ smoker + {others}", lung, imputations=2)
+    kept = sq.impute(f"{OUTCOME} ~ factor(smoker, exact=True) + {others}", lung, 2)
+    assert kept[0]["smoker"].equals(lung["smoker"])
+
+
 def test_a_curve_is_quoted_from_the_imputations(lung):
-    formula = f"{OUTCOME} ~ rcs(meal_calories, 3) + age"
+    formula = f"{OUTCOME} ~ rcs(meal_calories, 3) + weight_loss"
     found = sq.analyze(formula, lung, exposure="meal_calories", imputations=2, **QUICK)
     ratios = found.tables["analyses_cox"].query("model == 'Imputed'")["hazard_ratio"]
     assert f"was {ratios.iloc[-1]:.2f} times as high" in findings(found)
     assert found.lead.name == "hazard_curve_imputed"
+    (knots,) = sq.cox(formula, sq.impute(formula, lung, 2)).design.knots().values()
+    assert f"knots at {joined(map(format_number, knots))} in the imputed" in words(found)
+    blocks = (one for part in found.sections for one in part.blocks if one.kind == "table")
+    shown = next(one.shown for one in blocks if one.name == "analyses_cox")
+    least = found.tables["analyses_cox"].query("note != 'reference'")["fmi"].min()
+    assert shown["Imputed"].iloc[-1].startswith(f"{100 * least:.0f} to")
 
 
 def test_imputation_is_offered_only_for_rows_that_it_would_restore(lung):

@@ -35,8 +35,13 @@ def last_well_followed(cohort: Cohort, groups: Factor | None) -> float:
 
 
 def common_horizon(cohort: Cohort, groups: Factor | None) -> float:
-    """`last_well_followed`, rounded down to two figures of the time since follow-up began."""
-    outcome, end = cohort.outcome, last_well_followed(cohort, groups)
+    """`last_well_followed`, as a round time."""
+    return rounded_down(cohort, last_well_followed(cohort, groups))
+
+
+def rounded_down(cohort: Cohort, end: float) -> float:
+    """A time, rounded down to two figures of the time since follow-up began."""
+    outcome = cohort.outcome
     start = 0.0 if outcome.entry is None else float(outcome.entry.min())
     if outcome.entry is not None and outcome.log_base is not None:
         start = outcome.log_base**start

@@ -271,10 +271,16 @@ class Draft:
             return self.keep(name, step)
         self.script.keep(f"tables[{name!r}]", step)
         shown, footnotes = with_footnotes(self._under_exposure(shown))
+        caption = self._with_basis(caption, step)
         table = Table(name, caption, step.value, shown, tuple(filter(None, [*notes, *footnotes])))
         unsaid = cautions.row_notes(self._listed(table.data), table.words, self.words)
         self.add(replace(table, notes=(*table.notes, *unsaid)))
         return step.value
+
+    def _with_basis(self, caption: str, step: Step) -> str:
+        """Beside imputed estimates, a table or figure must not be taken for one of them."""
+        is_apart = self.study.imputed is not None and not step.has_incomplete_rows
+        return caption + " Complete cases only." * is_apart
 
     def _under_exposure(self, shown: pd.DataFrame) -> pd.DataFrame:
         """A table whose rows all compare an exposure's groups names it once, as their heading."""
@@ -295,6 +301,7 @@ class Draft:
         return [label.removeprefix(start) for label in labels] if is_shared else labels
 
     def picture(self, name: str, step: Step, caption: str) -> Figure:
+        caption = self._with_basis(caption, step)
         self.add(Picture(name, caption, self.script.keep(f"figures[{name!r}]", step).value))
         return step.value
 

@@ -109,6 +109,7 @@ def printed_table(
     )
     spent = {name for _, *limits in triples.values() for name in limits}
     spent |= {"note", "std_error"} if triples else set()
+    spent |= {"df"} if triples and "fmi" in table else set()  # which pooling gives each interval
     headings = dict(headings or {})
     if "median_hazard_ratio" in table:  # only a frailty's variance has one
         headings["estimate"] = "Variance"

@@ -13,6 +13,7 @@ from survquant.data.columns import Factor, series
 from survquant.data.design_size import check_size
 from survquant.data.expressions import Scope
 from survquant.data.formula import Expression, Formula, parse_formula
+from survquant.data.missing_codes import refuse_unknown_labels
 from survquant.data.outcome import outcome_terms
 from survquant.errors import InputError
 from survquant.imputation.terms import auxiliary_terms
@@ -22,7 +23,7 @@ from survquant.report.request import Request
 from survquant.report.script import LIBRARY, Script, Step
 from survquant.report.source import Loaded, unit_in
 from survquant.report.study_kind import TIME_COLUMNS, Study, unlogged
-from survquant.trials.formulas import read_variable
+from survquant.trials.formulas import join, read_variable
 from survquant.trials.participants import Participants
 
 MOST_GROUPS = 12
@@ -124,6 +125,7 @@ def _with_imputations(study: Study, script: Script, data: Step, required: list[s
     request = study.request
     auxiliary_terms(request.auxiliary, data.value)  # A wrong name is an error in any case.
     if not study.imputable_columns:
+        refuse_unknown_labels(study.participants.data, study.formula.variables)
         return study
     if not (
         data.value.index.name == "line" or data.value.index.equals(pd.RangeIndex(len(data.value)))
@@ -131,19 +133,27 @@ def _with_imputations(study: Study, script: Script, data: Step, required: list[s
         data = data.call(
             "reset_index", drop=True
         )  # An index may hold IDs, which errors would name.
-    gaps = [name for name in required if name in study.imputable_columns]
+    # The models that are set beside the main one are fitted to the imputations too.
+    compared = [name for model in (request.models or {}).values() for name in model.columns]
+    further = [name for name in required if name in (*study.imputable_columns, *compared)]
     options = {name: to for name, to in request.subjects.items() if name != "frequency_weights"}
     step = LIBRARY.call(
         "impute",
         request.formula,
         data,
         request.imputations,
-        auxiliary=list(dict.fromkeys([*request.auxiliary, *gaps])) or None,
+        auxiliary=list(dict.fromkeys([*request.auxiliary, *further])) or None,
         seed=request.seed,
         where=request.where,
         **options,
     )
-    return replace(study, imputed=script.keep("imputed", step)) if step.value.gaps else study
+    if not step.value.gaps:
+        return study
+    imputed = script.keep("imputed", step.with_incomplete_rows())
+    no_terms = replace(request, formula=join(study.left_side("each", logged=True), []))
+    rows = _participants(no_terms, data, [study.frailty] if study.frailty else []).get("data")
+    recorded = script.keep("recorded", rows.with_incomplete_rows(), noted=False)
+    return replace(study, imputed=imputed, recorded=recorded)
 
 
 def _check_trial(study: Study) -> None:

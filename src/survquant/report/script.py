@@ -1,7 +1,7 @@
 """Makes library calls and writes them down, so that a report's code is what made its numbers."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import ModuleType
 from typing import Any
 
@@ -25,11 +25,13 @@ class Step:
     """A value and the Python expression that gives it.
 
     `sources` are the intermediate values of a chain of calls, such as the fit behind a table.
+    `has_incomplete_rows` marks a value that also draws on rows with gaps, as imputations do.
     """
 
     value: Any
     code: str
     sources: tuple[Any, ...] = ()
+    has_incomplete_rows: bool = False
 
     def get(self, attribute: str) -> "Step":
         return self._then(getattr(self.value, attribute), attribute)
@@ -44,12 +46,18 @@ class Step:
         inside = ", ".join(words)
         if words and len(self.code) + len(method) + len(inside) > _LONGEST_CALL:
             inside = "".join(f"\n    {word}," for word in words) + "\n"
-        given_steps = _steps([*arguments, *given.values()])
-        inputs = (source for one in given_steps for source in (*one.sources, one.value))
-        return self._then(value, f"{method}({inside})", *inputs)
+        steps = list(_steps([*arguments, *given.values()]))
+        # Steps without sources are kept under a name, and so their notes have been seen.
+        inputs = (source for one in steps if one.sources for source in (*one.sources, one.value))
+        step = self._then(value, f"{method}({inside})", *inputs)
+        return step.with_incomplete_rows() if any(s.has_incomplete_rows for s in steps) else step
+
+    def with_incomplete_rows(self) -> "Step":
+        return replace(self, has_incomplete_rows=True)
 
     def _then(self, value: Any, code: str, *inputs: Any) -> "Step":
-        return Step(value, f"{self.code}.{code}", (*self.sources, self.value, *inputs))
+        sources = (*self.sources, self.value, *inputs)
+        return Step(value, f"{self.code}.{code}", sources, self.has_incomplete_rows)
 
 
 LIBRARY = Step(survquant, "sq")
@@ -92,7 +100,7 @@ class Script:
         for value in (*step.sources, step.value):
             if noted and isinstance(value, Result) and (is_shared or value not in self.results):
                 self.results.append(value)
-        return Step(step.value, name)
+        return replace(step, code=name, sources=())
 
     def text(self) -> str:
         lines = self.lines[:-2] if self.lines[-1].startswith("#") else self.lines
@@ -110,11 +118,11 @@ def _given(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _steps(argument: Any) -> Iterator[Step]:
-    """The steps within an argument that are written out in place, and not kept under a name."""
+    """The steps within an argument."""
     if isinstance(argument, dict | list):
         for one in argument.values() if isinstance(argument, dict) else argument:
             yield from _steps(one)
-    elif isinstance(argument, Step) and argument.sources:
+    elif isinstance(argument, Step):
         yield argument
 
 

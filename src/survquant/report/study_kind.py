@@ -45,6 +45,7 @@ class Study:
         group: The variable whose groups the curves and the descriptive tables compare.
         cause: The event of interest, as the data spell it, if causes compete.
         imputed: The imputations, if they were asked for and there were gaps to fill.
+        recorded: With imputations, the rows that they cover, with the gaps unfilled.
     """
 
     request: Request
@@ -57,6 +58,7 @@ class Study:
     cause: Hashable | None
     unit: str | None
     imputed: Step | None = None
+    recorded: Step | None = None
     _fits: dict[tuple[str, ...], Step] = field(default_factory=dict)
 
     @property

@@ -61,7 +61,7 @@ def _other_ratios(draft: Draft) -> str:
         return f"with no adjustment, {ratio} would be {sizes['crude']}" if is_apart else ""
     ways = {"imputed": "by regression"} if draft.quoted == "weighted" else {}
     ways["complete"] = "by regression" if study.imputed is None else f"in {_complete_cases(study)}"
-    if study.imputed is None:  # The crude fit is to the complete cases alone.
+    if study.imputed is None:
         ways["crude"] = "with no adjustment"
     elif draft.quoted == "weighted":
         ways["complete"] = f"by regression on {_complete_cases(study)}"

@@ -77,7 +77,9 @@ def _effect_tests(draft: Draft, fit: Step) -> None:
     own = step.value[step.value["term"].isin(list(names))].replace({"term": names})
     caption = "Tests over all percentiles at once."
     draft.table("effect_tests", step, caption, typeset.show(own, columns), notes)
-    draft.methods.append("The same replicates tested for no effect and for a constant effect.")
+    draft.methods.append(
+        "The percentile regression's replicates also tested for no effect and a constant one."
+    )
 
 
 def _lack_of_fit(draft: Draft, fit: Step) -> None:

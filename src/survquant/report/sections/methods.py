@@ -13,7 +13,6 @@ from survquant.inference.display import format_number
 from survquant.report import typeset
 from survquant.report.draft import Draft, Table, Text
 from survquant.report.saving import checksum
-from survquant.report.study_kind import Study
 
 _LIBRARIES = ("numpy", "scipy", "pandas", "numba", "formulaic", "matplotlib")
 
@@ -28,7 +27,7 @@ def write(draft: Draft) -> None:
     }
     draft.say(
         *draft.methods,
-        *_splines(study),
+        *_splines(draft),
         *(
             words.format(study.naming.column(name))
             for key, words in options.items()
@@ -60,9 +59,18 @@ def write(draft: Draft) -> None:
     draft.add(Text("code", draft.script.text()))
 
 
-def _splines(study: Study) -> Iterator[str]:
+def _splines(draft: Draft) -> Iterator[str]:
+    """Knots are learnt from a model's own rows, so the imputed models can have others."""
+    study = draft.study
+    pooled = draft.models.get("cox_imputed") or draft.models.get("quantiles_imputed")
+    others = {} if pooled is None else pooled.value.design.knots()
     for term, knots in study.design.knots().items():
-        name, places = study.naming.quantity(term), typeset.joined(map(format_number, knots))
+        places, after = (
+            typeset.joined(map(format_number, one)) for one in (knots, others.get(term, knots))
+        )
+        if after != places:
+            places = f"{after} in the imputed analyses, and at {places} in the complete cases"
+        name = study.naming.quantity(term)
         yield f"The restricted cubic spline for {name} has knots at {places}."
 
 

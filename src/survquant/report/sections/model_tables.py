@@ -66,6 +66,11 @@ def fit(draft: Draft, kind: str, model: Formula, **options: Step) -> Step:
     return fit_quantiles(draft, _in_time(study, model), _taus(draft), **options)
 
 
+def can_pool(study: Study, kind: str) -> bool:
+    """Whether there are imputations that a kind of model can take."""
+    return study.imputed is not None and not (kind == "quantiles" and study.everyone.has_split_rows)
+
+
 def main_fit(draft: Draft, kind: str) -> Step:
     """The report's own fit of a kind, at the same percentiles as those of `fit`."""
     main = draft.models[kind]

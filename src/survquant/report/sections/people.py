@@ -115,7 +115,7 @@ def _flow(draft: Draft) -> None:
         ],
     )
     if dropped:
-        unless = ", except from the imputed analyses" * bool(study.imputed)
+        unless = ", except from the baseline table and the imputed analyses" * bool(study.imputed)
         draft.methods.append(
             f"Rows with a missing value in any model's variables were dropped{unless}."
         )
@@ -128,10 +128,7 @@ def _flow(draft: Draft) -> None:
 def _restored_note(study: Study) -> str:
     if study.imputed is None:
         return "No covariate is missing, so nothing was imputed." * bool(study.request.imputations)
-    return (
-        "These are the complete cases, which every table uses unless it says otherwise. The "
-        f"imputed analyses have {typeset.count(study.everyone.sample.subjects)} subjects."
-    )
+    return f"The imputed analyses have {typeset.count(study.everyone.sample.subjects)} subjects."
 
 
 def group_column(study: Study) -> dict[str, Cell]:
@@ -187,6 +184,7 @@ def _baseline(draft: Draft) -> None:
     step = study.fit(
         "baseline_table",
         study.by_group("each"),
+        data=study.recorded or study.rows,
         terms=" + ".join(terms),
         censored=study.censored,
         cluster=None,
@@ -196,7 +194,12 @@ def _baseline(draft: Draft) -> None:
     shown = shown.replace(r"^-(?=[\d.]+$)", "−", regex=True)
     split = len(baseline.value.subjects) > 1
     caption = f"Baseline characteristics{f' by {study.group_label}' * split}."
-    draft.table("baseline", baseline.call("table"), caption, shown, draft.notes_of(baseline))
+    notes = draft.notes_of(baseline)
+    if study.recorded is not None:
+        notes.append("Values are as recorded, before imputation.")
+        if unknown := study.everyone.sample.subjects - baseline.value.sample.subjects:
+            notes.append(f"Not shown: {typeset.count(unknown)} with {study.group_label} missing.")
+    draft.table("baseline", baseline.call("table"), caption, shown, notes)
     if split:
         draft.methods.append("Groups were compared at baseline by standardised differences.")
 

@@ -97,10 +97,12 @@ def _meanings(draft: Draft, first: str) -> list[str]:
 
 
 def _fit(draft: Draft, kind: str, analysis: _Analysis) -> Step:
-    if kind == "quantiles" and draft.study.imputed and draft.study.everyone.has_split_rows:
+    if draft.study.imputed and not model_tables.can_pool(draft.study, kind):
         raise InputError("They need one row for each subject, so merge the rows before imputing.")
-    step = model_tables.fit(draft, kind, analysis.formula, **analysis.options)
-    fit = draft.script.keep(f"{kind}_{analysis.name}", step)
+    name = f"{kind}_{analysis.name}"
+    fit = draft.models.get(name) or draft.model(
+        name, model_tables.fit(draft, kind, analysis.formula, **analysis.options)
+    )
     model_tables.note_ratio(draft, analysis.name, kind, fit)
     return fit
 
@@ -117,7 +119,8 @@ def _table(draft: Draft, kind: str, fits: dict[str, Step], caption: str) -> None
     shown, notes, table = compared.shown, compared.notes, compared.step.value
     shown = shown[~shown.iloc[:, 0].str.endswith(", weighted") | draft.study.is_sampled]
     if "fmi" in table:
-        shares = {name: _span(rows["fmi"]) for name, rows in table.groupby("model")}
+        effects = table[table["note"] != "reference"] if "note" in table else table
+        shares = {name: _span(rows["fmi"]) for name, rows in effects.groupby("model")}
         row = ["Missing information", *(shares.get(name, "") for name in shown.columns[1:])]
         shown = pd.concat([shown, pd.DataFrame([row], columns=shown.columns)], ignore_index=True)
         notes = [
@@ -162,10 +165,14 @@ def _quote(draft: Draft, analysis: _Analysis, fits: dict[str, Step]) -> None:
         if column is not None:
             with draft.attempt(f"the {analysis.name} dose-response curve"):
                 _quote_curve(draft, kind, fit, column, suffix)
-    rest = "the complete cases" if analysis.name == "imputed" else "no weights"
-    rest += ", and only the complete cases" * bool(analysis.name == "weighted" and study.imputed)
     draft.say(f"The findings come from the column “{analysis.heading}”.")
-    draft.glosses.append(f"Unless they say otherwise, cautions and other sections use {rest}.")
+    if analysis.name == "weighted":
+        draft.glosses.append(
+            "Unless they say otherwise, cautions and other sections use no weights."
+        )
+    if study.imputed is not None:
+        rest = "Cautions" + ", findings on other terms" * (not study.has_named_exposure)
+        draft.glosses.append(f"{rest} and the tables that say so use the complete cases.")
     if "cox" in fits:
         with draft.attempt("the E-values"):
             _e_values(draft, fits["cox"], analysis.name)
