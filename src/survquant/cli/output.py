@@ -44,7 +44,7 @@ class Output:
                 check_target(file.expanduser(), suffixes, inputs)
         return read_data(reading)
 
-    def level_option(self) -> dict[str, float]:
+    def level_option(self) -> dict[str, Any]:
         """The `level=` of the library's tables and plots, if one was asked for."""
         return {}
 
@@ -102,7 +102,7 @@ class IntervalOutput(Output):
         float | None, option("The confidence level: 0.95 by default.", "SHARE", _PANEL)
     ] = None
 
-    def level_option(self) -> dict[str, float]:
+    def level_option(self) -> dict[str, Any]:
         return given(level=self.level)
 
     def read(self, reading: Reading, *other_inputs: str) -> "pd.DataFrame":
