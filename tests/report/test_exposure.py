@@ -281,3 +281,11 @@ def test_adjusted_curves_are_the_exposures_when_the_crude_ones_have_other_groups
     table = found.tables["adjusted_survival"]
     expected = sq.cox(formula, lung).adjusted_curves("sex").at(table["time"].unique())
     assert_frame_equal(table, expected)
+
+
+def test_the_notes_of_a_confounders_rows_stay_in_the_csv_file(lung):
+    found = sq.analyze(f"{OUTCOME} ~ sex + factor(ecog)", lung, exposure="sex", **QUICK)
+    blocks = (block for section in found.sections for block in section.blocks)
+    table = next(one for one in blocks if getattr(one, "name", "") == "percentile_regression")
+    assert table.data.query("term == 'ecog[3]'")["note"].all()
+    assert "For ecog" not in table.words

@@ -149,9 +149,14 @@ class Draft:
                 notes += [f"In {table.name}.csv: {' '.join(rows)}"] * bool(rows)
         blocks.extend(Text("note", note) for note in dict.fromkeys(notes) if note)
 
-    def _listed(self, table: pd.DataFrame) -> pd.DataFrame:
-        """A table less the rows of a factor with many levels, whose notes stay in the CSV file."""
-        terms, names = self.study.crowded_terms, self.study.design.names
+    def _listed(self, table: pd.DataFrame, *, is_abridged: bool = False) -> pd.DataFrame:
+        """A table less the rows whose notes stay in the CSV file.
+
+        Those are the rows of a factor with many levels, and of confounders that the page omits.
+        """
+        study, names = self.study, self.study.design.names
+        unreported = (one for one in study.design.terms if one not in study.reported_terms)
+        terms = [*study.crowded_terms, *(unreported if is_abridged else ())]
         if not terms or "term" not in table:
             return table
         hidden = [names[at] for term in terms for at in term.columns]
@@ -273,7 +278,8 @@ class Draft:
         shown, footnotes = with_footnotes(self._under_exposure(shown))
         caption = self._with_basis(caption, step)
         table = Table(name, caption, step.value, shown, tuple(filter(None, [*notes, *footnotes])))
-        unsaid = cautions.row_notes(self._listed(table.data), table.words, self.words)
+        listed = self._listed(table.data, is_abridged=len(shown) < len(table.data))
+        unsaid = cautions.row_notes(listed, table.words, self.words)
         self.add(replace(table, notes=(*table.notes, *unsaid)))
         return step.value
 

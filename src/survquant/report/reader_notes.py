@@ -49,7 +49,7 @@ _ON_THE_PAGE = (
     r"P-values come from \S+ joint replicates\.",
     r"The summary has each group's largest deviation; table\(\) has all\.",
     r"Values imputed: .*",
-    r"\S+ of \S+ rows had gaps, which were filled\.",
+    r"\S+ of \S+ rows had gaps, which were filled\.|Rows without .* are left as they are: \S+",
     r"Estimates are pooled by Rubin's rules\. (fmi is|Counts are means) [^.]*\.",
     r"Each group is weighted to resemble .*",
     r"The largest standardised difference is \S+ before and \S+ after\.",
