@@ -1,10 +1,19 @@
 """Sums and products of vectors, for kernels that allocate nothing."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from survquant.arrays import Floats
 from survquant.kernels.jit import inline_kernel, step_kernel
 from survquant.kernels.vectors import LANES, Lanes, read_lanes, write_lanes
+
+# numba gives a literal its own type, and would compile a function twice if passed a counter that
+# starts as one.
+variable: Callable[[int], Any] = np.int64
+lowest_bit: Callable[..., int] = trailing_zeros
 
 
 @step_kernel

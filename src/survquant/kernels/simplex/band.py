@@ -16,11 +16,16 @@ A "place" is a position in that order.
 from typing import NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
-from survquant.arrays import Floats, Ints
+from survquant.arrays import Floats, SmallInts
 from survquant.kernels.jit import step_kernel
-from survquant.kernels.simplex.arithmetic import block_heights, block_squares, dot
+from survquant.kernels.simplex.arithmetic import (
+    block_heights,
+    block_squares,
+    dot,
+    lowest_bit,
+    variable,
+)
 from survquant.kernels.vectors import (
     LANES,
     lane_bits,
@@ -36,9 +41,15 @@ _SPENT = 0.15  # a band is rebuilt once this share of its radius is left
 _STRETCH = 0.5  # for each coefficient, what the heading adds to the squared length of the region
 _MOST_LEVELS = 32
 _LEVEL = np.dtype([("radius", "f8"), ("wanted", "f8"), ("size", "i8")], align=True)
-# No band is built or left outside level `outermost`. That is 0, except while ties are magnified.
 _STATE = np.dtype(
-    [("tolerance", "f8")] + [(name, "i8") for name in ("outermost", "depth", "size")], align=True
+    [
+        ("tolerance", "f8"),  # the largest residual that counts as zero
+        ("depth", "i8"),  # the level of the narrowest band
+        ("size", "i8"),  # its number of rows
+        ("outermost", "i8"),  # the level that never expires: 0, unless ties are magnified
+        ("lasting", "i8"),  # the narrowest level not rebuilt since the caller set this to `depth`
+    ],
+    align=True,
 )
 
 
@@ -54,7 +65,7 @@ class Rows(NamedTuple):
 class Band(NamedTuple):
     """Workspace, by place. It is padded to whole blocks of lanes, with rows of sign 0."""
 
-    members: Ints  # the row in each place
+    members: SmallInts  # the row in each place
     table: Floats  # `x`, `y` and `inverse_norm`, which are reordered together
     x: Floats
     y: Floats
@@ -64,7 +75,7 @@ class Band(NamedTuple):
     speed: Floats  # how fast the plane rises at each row along the current edge
     steps: Floats  # how far along the edge each row is met
     nearest: Floats  # the least step in each block
-    met: Ints  # the places of the rows that tie in the ratio test
+    met: SmallInts  # the places of the rows that tie in the ratio test
     major: Floats  # the first and second keys that order those rows
     minor: Floats
     levels: np.ndarray  # the bands, from all the rows at level 0 to the narrowest at `depth`
@@ -122,7 +133,7 @@ def load_rows(rows: Rows, band: Band, count: int, extra: int) -> None:
     everything = band.levels[0]
     everything.radius, everything.wanted, everything.size = np.inf, count + extra, count + extra
     state = band.state[0]
-    state.outermost, state.depth, state.size = 0, 0, count + extra
+    state.outermost, state.lasting, state.depth, state.size = 0, 0, 0, count + extra
 
 
 @step_kernel
@@ -135,6 +146,7 @@ def narrow(band: Band, beta: Floats, wanted: float) -> None:
         or _room(band, beta) < _SPENT * levels[state.depth].radius + floor
     ):
         state.depth -= 1
+    state.lasting = min(state.lasting, state.depth)
     while levels[state.depth].wanted >= 2 * wanted:
         inner = levels[state.depth].wanted / _NESTING
         _nest(band, beta, inner if inner >= 2 * wanted else wanted, floor)
@@ -200,7 +212,7 @@ def _nest(band: Band, beta: Floats, wanted: float, floor: float) -> None:
 @step_kernel
 def bring_forward(band: Band, count: int, limit: float) -> int:
     """Put first those of `count` places whose value in `steps` is within a limit. Count them."""
-    values, places, near = band.steps, band.met, np.int64(0)
+    values, places, near = band.steps, band.met, variable(0)
     for place in range(count, padded(count)):
         values[place] = np.nan
     for first in range(0, count, LANES):
@@ -244,18 +256,18 @@ def _radius(distance: Floats, count: int, floor: float, wanted: float) -> float:
 
 
 @step_kernel
-def list_within(values: Floats, first: int, limit: float, places: Ints, count: int) -> int:
+def list_within(values: Floats, first: int, limit: float, places: SmallInts, count: int) -> int:
     """Add to `places[:count]` those of one block whose value is within a limit. Give the count."""
     bits = lane_bits(read_lanes(values, first) <= limit)
     while bits:
-        places[np.uint64(count)] = first + trailing_zeros(bits)
+        places[np.uint64(count)] = first + lowest_bit(bits)
         count += 1
         bits &= bits - 1
     return count
 
 
 @step_kernel
-def _swap(band: Band, these: Ints, those: Ints) -> None:
+def _swap(band: Band, these: SmallInts, those: SmallInts) -> None:
     members, table = band.members, band.table
     for i in range(len(these)):
         this, that = np.uint32(these[i]), np.uint32(those[i])

@@ -10,13 +10,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from survquant.arrays import Floats, Ints
+from survquant.arrays import Floats, Ints, SmallInts
 from survquant.kernels.jit import kernel, step_kernel
 from survquant.kernels.reference import by_reference
-from survquant.kernels.simplex.arithmetic import add_multiple, add_row, dot, heights
+from survquant.kernels.simplex.arithmetic import (
+    add_multiple,
+    add_row,
+    dot,
+    heights,
+    variable,
+)
 from survquant.kernels.simplex.band import Rows, load_rows, measure_residuals, padded
 from survquant.kernels.simplex.pivoting import OPTIMAL, optimise
-from survquant.kernels.simplex.vertex import Simplex, place_plane, residual_tolerance, variable
+from survquant.kernels.simplex.vertex import Simplex, place_plane, residual_tolerance
 
 
 class RowLists(NamedTuple):
@@ -34,7 +40,7 @@ class Crossings(NamedTuple):
     """
 
     rows: Ints
-    stations: Ints
+    stations: SmallInts
     side: Floats  # the new side
 
 

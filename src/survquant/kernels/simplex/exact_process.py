@@ -16,10 +16,17 @@ import numpy as np
 from survquant.arrays import Floats, Ints
 from survquant.kernels.jit import kernel, step_kernel
 from survquant.kernels.reference import by_reference
-from survquant.kernels.simplex.arithmetic import add_multiple, add_row, dot, generic_number, heights
+from survquant.kernels.simplex.arithmetic import (
+    add_multiple,
+    add_row,
+    dot,
+    generic_number,
+    heights,
+    variable,
+)
 from survquant.kernels.simplex.pivoting import OPTIMAL, optimise, pivot
 from survquant.kernels.simplex.ties import magnify, real_coefficient
-from survquant.kernels.simplex.vertex import ARTIFICIAL, Simplex, start_below, variable
+from survquant.kernels.simplex.vertex import ARTIFICIAL, Simplex, start_below
 from survquant.kernels.vectors import (
     LANES,
     least_lane,
@@ -59,7 +66,7 @@ def new_trace(sets: int, taus: int, width: int) -> Trace:
 
 def pick_taus(trace: Trace, places: Ints) -> Trace:
     """A copy of what was recorded at the taus numbered `places`."""
-    return Trace(*(part[:, places] if part.ndim > 1 else part.copy() for part in trace))
+    return Trace._make(part[:, places] if part.ndim > 1 else part.copy() for part in trace)
 
 
 @kernel
@@ -93,7 +100,7 @@ def _follow(
     for k in range(width):
         failures[k], last_tried[k] = 0.0, np.nan
     has_entries = _start(simplex, floor, weights)
-    survival, recorded, band_before, fetched = 1.0, variable(0), -1, -1
+    survival, recorded, fetched = 1.0, variable(0), -1
     while True:
         status = optimise(simplex)
         if status == OPTIMAL and state.tied > _MANY_TIED and bands.depth and not bands.outermost:
@@ -124,11 +131,10 @@ def _follow(
         while not len(taus) or end >= taus[recorded] - TAU_TOLERANCE:
             tau, drift = taus[recorded] if len(taus) else end, trace.drift[at, recorded]
             if held < width:
-                is_same_band = state.rebuilds == band_before
-                earlier = trace.drift[at, recorded - 1] if is_same_band else drift[:0]
+                earlier = trace.drift[at, recorded - 1] if bands.lasting else drift[:0]
                 _find_drift(simplex, weights, drift, earlier)
             _record(simplex, failures, 1 - (1 - tau) / survival, trace, at, recorded)
-            trace.taus[at, recorded], band_before = tau, state.rebuilds
+            trace.taus[at, recorded], bands.lasting = tau, bands.depth
             recorded += 1
             if recorded == trace.taus.shape[1] or (not len(taus) and end >= 1 - TAU_TOLERANCE):
                 return OPTIMAL
@@ -264,8 +270,8 @@ def _find_drift(simplex: Simplex, weights: Floats, drift: Floats, earlier: Float
     """Find a direction of the coefficients that changes x'b for no row at risk, if one exists.
 
     The direction, `drift`, is an arbitrary vector made orthogonal to those rows. `earlier` is
-    empty, or a drift found since the band was built. The rows at risk outside the band have not
-    changed since then, so the search can stop as soon as it reproduces `earlier`.
+    empty, or the last drift recorded. The rows at risk outside the band that has lasted since then
+    have not changed, so the search can stop as soon as it reproduces `earlier`.
     """
     basis, band, x, width = simplex.basis, simplex.band, simplex.rows.x, len(drift)
     for k in range(width):
@@ -274,8 +280,8 @@ def _find_drift(simplex: Simplex, weights: Floats, drift: Floats, earlier: Float
     for j, member in enumerate(basis.members):
         if basis.load[j] < basis.high[j] - simplex.state[0].slack:
             rank += _project_out(x, member, simplex.scratch, rank, drift)
-    for place in range(band.state[0].size if len(earlier) else 0):
-        if band.sign[place] > 0 and rank < width:
+    for place in range(band.levels[band.state[0].lasting].size if len(earlier) else 0):
+        if simplex.side[band.members[place]] > 0 and rank < width:
             rank += _project_out(band.x, place, simplex.scratch, rank, drift)
     compared = -1
     for i in range(len(simplex.side) - 1, -1, -1):

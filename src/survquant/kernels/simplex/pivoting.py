@@ -5,10 +5,17 @@ this opens for as long as the objective falls, and puts the row that stops it in
 """
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from survquant.kernels.jit import step_kernel
-from survquant.kernels.simplex.arithmetic import add_multiple, add_row, block_squares, dot, heights
+from survquant.kernels.simplex.arithmetic import (
+    add_multiple,
+    add_row,
+    block_squares,
+    dot,
+    heights,
+    lowest_bit,
+    variable,
+)
 from survquant.kernels.simplex.band import longest_safe_step
 from survquant.kernels.simplex.ratio_test import forget_step, least_step, list_met, measure_steps
 from survquant.kernels.simplex.ties import measure_delays, partition_met, unmagnify
@@ -19,7 +26,6 @@ from survquant.kernels.simplex.vertex import (
     rebuild_band,
     refresh,
     resize_band,
-    variable,
 )
 from survquant.kernels.vectors import LANES, lane_bits, read_lanes, write_lanes
 
@@ -42,7 +48,7 @@ def optimise(simplex: Simplex) -> int:
             bits = lane_bits(too_high | (read_lanes(low, first) - loads > state.slack))
             if bits:
                 are_several |= (slot >= 0) | (bits & (bits - 1) != 0)
-                slot = first + trailing_zeros(bits)
+                slot = first + lowest_bit(bits)
         if slot < 0:
             return OPTIMAL
         if are_several:

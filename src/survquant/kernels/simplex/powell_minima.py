@@ -8,7 +8,7 @@ set of events can only lower the objective.
 
 import numpy as np
 
-from survquant.arrays import Floats, Ints
+from survquant.arrays import Floats, SmallInts
 from survquant.kernels.jit import kernel, step_kernel
 from survquant.kernels.reference import by_reference
 from survquant.kernels.simplex.arithmetic import add_row, dot, heights
@@ -58,7 +58,7 @@ def _descend(
     tau: float,
     plane: Floats,
     fitted: Floats,
-    passed: Ints,
+    passed: SmallInts,
 ) -> float:
     x, y, censored = simplex.rows.x, simplex.rows.y, simplex.rows.censored
     for program in range(_MOST_PROGRAMS):

@@ -4,11 +4,10 @@ A row is "met" when the move brings its residual to zero. Its "step" is how far 
 """
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from survquant.arrays import Floats
 from survquant.kernels.jit import step_kernel
-from survquant.kernels.simplex.arithmetic import block_heights
+from survquant.kernels.simplex.arithmetic import block_heights, lowest_bit, variable
 from survquant.kernels.simplex.band import Band, list_within, padded
 from survquant.kernels.vectors import LANES, lane_bits, least_lane, read_lanes, where, write_lanes
 
@@ -47,11 +46,11 @@ def least_step(band: Band) -> float:
 @step_kernel
 def list_met(band: Band, within: float) -> int:
     """List the rows whose step is at most `within`, and count them."""
-    count = np.int64(0)
+    count = variable(0)
     for first in range(0, padded(band.state[0].size) // LANES, LANES):
         blocks = lane_bits(read_lanes(band.nearest, first) <= within)
         while blocks:
-            place = (first + trailing_zeros(blocks)) * LANES
+            place = (first + lowest_bit(blocks)) * LANES
             count = list_within(band.steps, place, within, band.met, count)
             blocks &= blocks - 1
     return count

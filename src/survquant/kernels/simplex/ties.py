@@ -15,9 +15,9 @@ import numpy as np
 
 from survquant.arrays import Floats
 from survquant.kernels.jit import step_kernel
-from survquant.kernels.simplex.arithmetic import dot, generic_number, heights
+from survquant.kernels.simplex.arithmetic import dot, generic_number, heights, variable
 from survquant.kernels.simplex.band import Band, add_level, bring_forward, padded
-from survquant.kernels.simplex.vertex import ARTIFICIAL, Simplex, rebuild_band, variable
+from survquant.kernels.simplex.vertex import ARTIFICIAL, Simplex, rebuild_band
 
 # Under magnification, the censoring term is this many times the offset, and not infinitely many.
 _CENSORING_FIRST = 1e6

@@ -12,17 +12,17 @@ its `low` and `high`.
 """
 
 import itertools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from survquant.arrays import Floats, Ints
+from survquant.arrays import Floats, Ints, SmallInts
 from survquant.kernels.jit import step_kernel
 from survquant.kernels.simplex.arithmetic import (
     add_multiple,
     dot,
     heights,
+    variable,
 )
 from survquant.kernels.simplex.band import (
     Band,
@@ -41,17 +41,22 @@ from survquant.kernels.vectors import (
 
 ARTIFICIAL = -1
 
-# numba gives a literal its own type, and would compile a function twice if passed a counter that
-# starts as one.
-variable: Callable[[int], Any] = np.int64
-
 RESIDUAL_TOLERANCE = 2e-11
 LOAD_TOLERANCE = 2e-11  # as a share of the total weight
 _LEAST_BAND = 64
 _REBUILD_COST = 16  # of rebuilding the band, in ratio tests
 _STATE = np.dtype(
-    [(name, "f8") for name in ("load_tolerance", "slack", "wanted")]
-    + [(name, "i8") for name in ("pivots", "budget", "rebuilds", "tests", "tied", "stops")],
+    [
+        ("load_tolerance", "f8"),
+        ("slack", "f8"),  # by how much a load may pass its bounds through rounding
+        ("wanted", "f8"),  # the number of rows that the band should have
+        ("pivots", "i8"),
+        ("budget", "i8"),  # the most pivots, after which the solver has stalled
+        ("rebuilds", "i8"),
+        ("tests", "i8"),  # ratio tests since the band was rebuilt
+        ("stops", "i8"),  # the points along the last edge at which rows were met
+        ("tied", "i8"),  # the rows met at the last of those
+    ],
     align=True,
 )
 
@@ -81,7 +86,7 @@ class Simplex(NamedTuple):
     basis: Basis
     censored: Floats
     kink: Floats
-    side: Ints  # 1 above the plane, -1 below it, 0 in the basis
+    side: SmallInts  # 1 above the plane, -1 below it, 0 in the basis
     beta: Floats
     pull: Floats
     direction: Floats
