@@ -54,3 +54,14 @@ def check_answers(fit, data):
         assert (curves["estimate"].between(0, 1) | (curves["note"] != "")).all()
     assert len(fit.predict(data)) == len(data)
     assert not (fit.baseline_hazard()["cumulative_hazard"] < 0).any()
+
+
+def test_adjusted_curves_name_the_level_that_costs_their_intervals(lung):
+    stage = np.where((lung.event == 0) & (lung.age < 45), "early", "late")
+    data = lung.assign(stage=np.where((stage == "late") & (lung.age > 65), "other", stage))
+    formula = "Surv(time, event) ~ sex + factor(stage, ref='late')"
+    curves = sq.cox(formula, data).adjusted_curves("sex")
+    assert curves.differences(365)["lower"].isna().all()
+    assert any("infinite coefficient: 'stage[early]'" in note for note in curves.notes())
+    mended = sq.cox(formula, data, where="stage != 'early'").adjusted_curves("sex")
+    assert mended.differences(365)["lower"].notna().all()

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from survquant.arrays import Floats
 from survquant.data.columns import Frame
 from survquant.data.design import Covariates
-from survquant.errors import InputError
+from survquant.errors import InputError, listing
 from survquant.hazards.cumulative_hazards import Baseline
 from survquant.hazards.fitted import Fitted
 from survquant.inference.wald import Student
@@ -87,6 +87,14 @@ class Forecasts(Fitted):
     @property
     def _is_unbounded(self) -> bool:
         return bool(self.infinite)
+
+    def _curve_cautions(self) -> list[str]:
+        if not self.infinite:
+            return []
+        return [
+            f"There are no intervals, because of an infinite coefficient: {listing(self.infinite)}. "
+            "Merge the group that has no events with another, or leave it out with where=."
+        ]
 
     def _log_hazard(self, rows: Covariates) -> Floats | None:
         """An infinite coefficient counts as the large value at which the solver stopped."""

@@ -280,6 +280,7 @@ def adjusted_curves(model: "Predictor", population: Population, by: Any) -> Adju
     if averaged := [name for name in model.design.formula.columns if name not in settings]:
         others = listing([*map(model.naming.column, averaged)], quote=False)
         remarks.append(f"Averaged over the cohort's {others}.")
+    remarks += model._curve_cautions()
     remarks += dict.fromkeys(remark for curve in curves for remark in curve.remarks())
     if settings.shape[1] < 2:
         groups = tuple(settings.iloc[:, 0].tolist()) if settings.shape[1] else ("all",)

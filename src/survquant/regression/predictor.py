@@ -146,6 +146,10 @@ class Predictor(Result):
         """Whether a hazard ratio is infinite, so that its linear predictor has no true scale."""
         return False
 
+    def _curve_cautions(self) -> list[str]:
+        """What in the fit itself limits its adjusted curves."""
+        return []
+
     @abstractmethod
     def _population(self, data: Frame | None) -> Population:
         """The rows of `data`, or else the fitted ones."""

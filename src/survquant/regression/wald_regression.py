@@ -73,10 +73,8 @@ class Effects:
     def student(self, rows: Floats) -> Student:
         """The distribution of Wald's statistic, for each row's sum of the coefficients."""
         student = NORMAL if self.leverage is None else self.leverage.student(rows, self.method)
-        if len(rows) > rows.shape[1] > 0 and self.events.least >= AMPLE_EVENTS:
-            return student  # no row can be short of events, so none need be counted
         if self.events.least >= AMPLE_EVENTS:
-            return student
+            return student  # no row can be short of events, so none need be counted
         return allow_for_events(student, self.events.behind(rows))
 
     def joint_student(self, rows: Floats, method: Method | None) -> Student:
