@@ -62,6 +62,6 @@ def test_adjusted_curves_name_the_level_that_costs_their_intervals(lung):
     formula = "Surv(time, event) ~ sex + factor(stage, ref='late')"
     curves = sq.cox(formula, data).adjusted_curves("sex")
     assert curves.differences(365)["lower"].isna().all()
-    assert any("infinite coefficient: 'stage[early]'" in note for note in curves.notes())
+    assert any("leaves no intervals: 'stage[early]'" in note for note in curves.notes())
     mended = sq.cox(formula, data, where="stage != 'early'").adjusted_curves("sex")
     assert mended.differences(365)["lower"].notna().all()

@@ -92,7 +92,7 @@ class Forecasts(Fitted):
         if not self.infinite:
             return []
         return [
-            f"There are no intervals, because of an infinite coefficient: {listing(self.infinite)}. "
+            f"An infinite coefficient leaves no intervals: {listing(self.infinite)}. "
             "Merge the group that has no events with another, or leave it out with where=."
         ]
 
