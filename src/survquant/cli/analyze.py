@@ -120,7 +120,7 @@ def analyze(
     splits: Annotated[int, option("Random halvings that test it.", "N", _MARKERS)] = 50,
 ) -> None:
     """Write a report, with its tables beside it as CSV."""
-    from survquant.report.result import suffix_of
+    from survquant.report.finished_report import suffix_of
     from survquant.report.saving import PAGE, check_writable
 
     wanted = words(formats) or []

@@ -27,18 +27,17 @@ from survquant.io.files.missing import Missing
 from survquant.io.files.opening import PathLike
 from survquant.report.draft import Draft
 from survquant.report.exposure import Models, read_models
-from survquant.report.planning import plan
+from survquant.report.finished_report import Report, suffix_of
 from survquant.report.request import Request
-from survquant.report.result import Report, suffix_of
 from survquant.report.script import Script
 from survquant.report.sections import (
     adjustment,
     basis,
     centres,
     curve_summaries,
-    curves,
     diagnostics,
     doses,
+    group_curves,
     hazards,
     methods,
     missing_values,
@@ -52,6 +51,7 @@ from survquant.report.sections import (
 )
 from survquant.report.sentences import capital
 from survquant.report.source import load
+from survquant.report.study_plan import plan
 from survquant.screening.catalogue import METHODS, MOST_MARKERS, MOST_SPLITS
 
 MOST_TAUS = 99
@@ -60,7 +60,7 @@ MOST_PERIODS = 12
 _SECTIONS = (
     people,
     missing_values,
-    curves,
+    group_curves,
     percentiles,
     curve_summaries,
     hazards,

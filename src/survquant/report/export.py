@@ -24,7 +24,7 @@ from survquant.report.typeset import Printed
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from survquant.report.result import Report
+    from survquant.report.finished_report import Report
 
 TABLE_SUFFIXES = {"csv": ".csv", "markdown": ".md", "latex": ".tex"}
 TIDY_FILES = (".csv", ".tsv", ".parquet")

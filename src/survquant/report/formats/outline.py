@@ -9,7 +9,7 @@ from survquant.report.typeset import Printed
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from survquant.report.result import Report
+    from survquant.report.finished_report import Report
 
 
 @dataclass(frozen=True, eq=False)

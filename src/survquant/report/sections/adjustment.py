@@ -14,9 +14,9 @@ from survquant.report.draft import Draft
 from survquant.report.exposure import has_same_terms, round_quantiles, successive_models
 from survquant.report.findings import Rank
 from survquant.report.script import Step
-from survquant.report.sections import curves, model_tables
-from survquant.report.sections.hazards import frailty_note
+from survquant.report.sections import group_curves, model_tables
 from survquant.report.study_kind import Study
+from survquant.report.table_parts import frailty_note
 from survquant.trials.formulas import join, special_terms, spell_term
 
 
@@ -154,7 +154,7 @@ def _adjusted_curves(draft: Draft) -> None:
     elif (
         study.groups_are_exposure
         and len(study.main_terms) == 1
-        and len(settings) <= curves.MOST_RATIOS + 1
+        and len(settings) <= group_curves.MOST_RATIOS + 1
     ):
         options["annotate"] = _main_fit(draft, "cox")
     setting = "value" if study.groups_are_exposure or _levels(study) else "quartile"
@@ -186,12 +186,12 @@ def _read_curves(
 ) -> None:
     study = draft.study
     if "curves" in draft.models:
-        times = curves.round_times(study, draft.models["curves"].value)
+        times = group_curves.round_times(study, draft.models["curves"].value)
         step = adjusted.call("at", [time for time in times if time <= study.horizon] or times[:1])
         if not study.groups_are_exposure:
             headings = {at: f"{study.exposure_label}: {name}" for at, name in headings.items()}
         shown = typeset.by_group(
-            step.value, curves.time_column(study), headings.__getitem__, typeset.percent
+            step.value, group_curves.time_column(study), headings.__getitem__, typeset.percent
         )
         caption = f"Adjusted per cent {study.event_free} (95% CI)."
         draft.table("adjusted_survival", step, caption, shown)

@@ -10,14 +10,15 @@ from survquant.report import sentences, typeset
 from survquant.report.comparisons import Comparison, between
 from survquant.report.draft import Draft
 from survquant.report.findings import OVERVIEW, Rank
-from survquant.report.sections.people import group_column, horizon_note
-from survquant.report.sections.percentiles import (
-    claim_percentiles,
-    percentile_cell,
-    quoted_taus,
-    shown_taus,
-)
+from survquant.report.sections.percentiles import claim_percentiles, quoted_taus, shown_taus
 from survquant.report.study_kind import Study
+from survquant.report.table_parts import (
+    group_column,
+    horizon_note,
+    open_intervals,
+    open_note,
+    percentile_cell,
+)
 from survquant.report.typeset import Cell, Row
 
 
@@ -107,19 +108,6 @@ def _are_quoted(draft: Draft) -> bool:
 def _are_modelled(study: Study) -> bool:
     """Whether the regressions' sentences compare the same groups."""
     return any(study.group and one.term == study.group.label for one in study.headlines)
-
-
-def open_intervals(rows: list[Row]) -> list[str]:
-    """The cells of one row of a table. A limit beyond the follow-up is "NR"."""
-    cells = typeset.in_a_row(rows)
-    return [
-        cell if cell == typeset.ABSENT else cell.replace(typeset.ABSENT, "NR") for cell in cells
-    ]
-
-
-def open_note(table: pd.DataFrame) -> str:
-    is_open = table["estimate"].notna() & (table["lower"].isna() != table["upper"].isna())
-    return "NR: the limit is not reached within follow-up." * bool(is_open.any())
 
 
 def _level_sentence(draft: Draft, row: Row) -> str:

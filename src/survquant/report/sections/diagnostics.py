@@ -5,8 +5,8 @@ import math
 from survquant.report import sentences, typeset
 from survquant.report.draft import Draft
 from survquant.report.script import Step
-from survquant.report.sections.percentiles import panel_titles, term_names
 from survquant.report.study_kind import MOST_COMPARISONS
+from survquant.report.table_parts import panel_titles, term_names
 from survquant.report.typeset import Cell, Row
 
 _MANY_CROSSED = 0.1

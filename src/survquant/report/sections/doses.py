@@ -12,18 +12,20 @@ from survquant.report.draft import Draft
 from survquant.report.exposure import round_quantiles
 from survquant.report.findings import Rank, allow_for_number
 from survquant.report.script import Step
-from survquant.report.sections.hazards import hazard_name
 from survquant.report.sections.percentiles import (
-    adjustment_note,
     central_tau,
     claim_percentiles,
-    effect_heading,
-    log_base,
-    percentile_cell,
     quoted_taus,
     shown_taus,
 )
 from survquant.report.study_kind import Study
+from survquant.report.table_parts import (
+    adjustment_note,
+    effect_heading,
+    hazard_name,
+    log_base,
+    percentile_cell,
+)
 from survquant.report.typeset import Row
 
 _FEW_TAUS = 3

@@ -12,15 +12,17 @@ from survquant.report.comparisons import is_spline
 from survquant.report.draft import Draft
 from survquant.report.findings import Rank
 from survquant.report.script import Step
-from survquant.report.sections.people import horizon_note
-from survquant.report.sections.percentiles import (
+from survquant.report.study_kind import Study
+from survquant.report.table_parts import (
     adjustment_note,
+    frailty_note,
+    hazard_name,
+    horizon_note,
     slope_note,
     term_column,
     term_names,
     unlisted_note,
 )
-from survquant.report.study_kind import Study
 from survquant.report.typeset import Row
 
 _MOST_DRAWN = 30
@@ -41,14 +43,6 @@ def write(draft: Draft) -> None:
         if study.cause is not None:
             with draft.attempt("Fine-Gray regression"):
                 _fine_gray(draft)
-
-
-def hazard_name(draft: Draft) -> str:
-    study = draft.study
-    if study.participants.repeated_events:
-        return "the rate of events"
-    kind = "the hazard" if study.cause is None else "the cause-specific hazard"
-    return kind if study.event_name == "the event" else f"{kind} of {study.event_name}"
 
 
 def _cox(draft: Draft) -> None:
@@ -82,13 +76,6 @@ def _cox(draft: Draft) -> None:
     with draft.attempt("the forest plot"):
         _forest(draft, fits)
     claim_ratios(draft, "cox", cox, study.reported_terms)
-
-
-def frailty_note(study: Study) -> str:
-    if study.frailty is None:
-        return ""
-    groups = study.naming.column(study.frailty)
-    return f"Cox's model has a shared frailty, so it compares subjects of the same {groups}."
 
 
 def _ratios(draft: Draft, fits: dict[str, Step]) -> pd.DataFrame:

@@ -13,9 +13,10 @@ from survquant.report.findings import Rank
 from survquant.report.reader_notes import Setting
 from survquant.report.script import LIBRARY, Step
 from survquant.report.sections import doses
-from survquant.report.sections.hazards import fit_fine_gray, hazard_name
-from survquant.report.sections.percentiles import central_tau, fit_quantiles, log_base
+from survquant.report.sections.hazards import fit_fine_gray
+from survquant.report.sections.percentiles import central_tau, fit_quantiles
 from survquant.report.study_kind import Study
+from survquant.report.table_parts import hazard_name, log_base
 from survquant.trials.formulas import join, spell_term
 from survquant.trials.participants import participants
 

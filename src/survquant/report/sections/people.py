@@ -1,12 +1,10 @@
 """Who was analysed, what they were like, and how long they were followed."""
 
-import math
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from survquant.curves.horizon import last_well_followed
 from survquant.data.formula import parse_condition, quote
 from survquant.inference.few_events import AMPLE_EVENTS
 from survquant.inference.few_units import describe_units
@@ -15,6 +13,7 @@ from survquant.report import typeset
 from survquant.report.draft import Draft
 from survquant.report.findings import OVERVIEW
 from survquant.report.study_kind import Study
+from survquant.report.table_parts import cause_cell, group_column
 from survquant.report.typeset import Cell, Row
 from survquant.trials.formulas import spell_term
 
@@ -129,33 +128,6 @@ def _restored_note(study: Study) -> str:
     if study.imputed is None:
         return "No covariate is missing, so nothing was imputed." * bool(study.request.imputations)
     return f"The imputed analyses have {typeset.count(study.everyone.sample.subjects)} subjects."
-
-
-def group_column(study: Study) -> dict[str, Cell]:
-    if study.group is None:
-        return {}
-    return {study.group_label: lambda row: study.words.level(row["group"])}
-
-
-def cause_cell(study: Study) -> Cell:
-    return lambda row: study.cause_name(row["cause"])
-
-
-def horizon_note(draft: Draft) -> str:
-    """The note on the horizon. One chosen where few are at risk is also added to the cautions."""
-    study = draft.study
-    who = "the cohort" if study.group is None else "every group"
-    if study.request.horizon is None:
-        return f"The horizon is about the latest time at which {who} has enough subjects at risk."
-    end = last_well_followed(study.participants.cohort, study.groups)
-    if study.horizon <= end or math.isclose(study.horizon, end):
-        return ""
-    caution = (
-        f"Only up to {study.wording.amount(typeset.number(end, 4))} does {who} have enough "
-        f"subjects at risk, so averages {study.up_to_horizon} can rest on very few."
-    )
-    draft.caution(caution)
-    return caution
 
 
 def _count(column: str) -> Cell:

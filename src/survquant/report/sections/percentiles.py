@@ -1,7 +1,6 @@
 """The main comparison in time: percentile regression."""
 
 import math
-from collections import Counter
 from dataclasses import replace
 from functools import partial
 
@@ -9,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from survquant.data.design import INTERCEPT
-from survquant.data.formula import Expression
 from survquant.quantile.fit import QuantileFit
 from survquant.quantile.model import EARLY_SHARE, plotted_taus
 from survquant.report import sentences, typeset
@@ -17,9 +15,18 @@ from survquant.report.comparisons import Comparison, is_spline
 from survquant.report.draft import Draft
 from survquant.report.findings import Rank
 from survquant.report.script import Step
-from survquant.report.study_kind import MOST_COMPARISONS, Study
-from survquant.report.typeset import Cell, Row
-from survquant.trials.formulas import strata_as_factors
+from survquant.report.study_kind import MOST_COMPARISONS
+from survquant.report.table_parts import (
+    adjustment_note,
+    effect_heading,
+    log_base,
+    panel_titles,
+    percentile_cell,
+    slope_note,
+    term_column,
+    unlisted_note,
+)
+from survquant.report.typeset import Row
 
 _FEW_TAUS = 3
 _LARGE = 10_000
@@ -89,42 +96,6 @@ def claim_percentiles(
         if not is_main and rank != Rank.CENTRAL_PERCENTILE:
             rank = Rank.UNSAID
         draft.claim(label, (label, measure), [row], word, rank, is_main=is_main)
-
-
-def term_column(draft: Draft) -> dict[str, Cell]:
-    titles, naming = draft.titles, draft.study.naming
-    return {"Term": lambda row: titles.get(row["term"]) or naming.coefficient(row["term"])}
-
-
-def term_names(study: Study) -> dict[str, str]:
-    """Each term by the quantities that it is about, whatever their scale."""
-    reads = Counter(name for variable in study.formula.variables for name in variable.columns)
-
-    def name(variable: Expression) -> str:
-        is_alone = [reads[column] for column in variable.columns] == [1]
-        return study.words.columns([variable]) if is_alone else study.naming.quantity(variable)
-
-    terms = (term for term in study.design.terms if term.variables)
-    return {term.name: " × ".join(map(name, term.variables)) for term in terms}
-
-
-def panel_titles(draft: Draft, titles: dict[str, str]) -> dict[str, str]:
-    """Several panels of one exposure need not each repeat its name."""
-    labels = list(titles.values())
-    return dict(zip(titles, draft.brief(labels) if len(labels) > 1 else labels, strict=True))
-
-
-def percentile_cell(row: Row) -> str:
-    return typeset.percentile(row["tau"])
-
-
-def log_base(draft: Draft) -> float | None:
-    """The base of the logarithm of time in the percentile regression, if it has one."""
-    return draft.study.participants.cohort.outcome.log_base
-
-
-def effect_heading(draft: Draft) -> str:
-    return "Ratio" if log_base(draft) else f"Difference in {draft.study.wording.unit}"
 
 
 def fit_quantiles(draft: Draft, formula: str, taus: list[float] | None, **more: Step | int) -> Step:
@@ -259,34 +230,6 @@ def _coefficient_table(draft: Draft, fit: Step, step: Step) -> None:
     ]
     shown = typeset.show(effects, columns)
     draft.table("percentile_regression", step, "Effects on each percentile.", shown, notes)
-
-
-def adjustment_note(study: Study, *, in_time: bool = False) -> str:
-    """What a regression's rows are adjusted for. A model `in_time` has factors for strata."""
-    formula = study.formula
-    if in_time:
-        factors = [(part,) for part in strata_as_factors(study.design)[0]]
-        formula = replace(formula, terms=(*formula.terms, *factors), strata=(), offsets=())
-    words = study.adjustment(formula)
-    if words and not study.has_named_exposure and len(study.formula.terms) > 1:
-        strata = study.words.columns(formula.strata)
-        words = "each is adjusted for the other terms"
-        words += f", and stratified by {strata}" * bool(strata)
-    words = f"{words}{study.unadjusted_in_time * in_time}".removeprefix(", ")
-    return f"{sentences.capital(words)}." * bool(words)
-
-
-def slope_note(study: Study) -> str:
-    slopes = (one for one in study.comparisons if one.kind == "slope")
-    is_per_unit = any(one.subject.startswith("each additional unit") for one in slopes)
-    return "Unless stated, the effect of a number is for one unit more." * is_per_unit
-
-
-def unlisted_note(study: Study) -> str:
-    if not study.unlisted_terms:
-        return ""
-    names = typeset.joined(term_names(study)[term.name] for term in study.unlisted_terms)
-    return f"The effects of {names} are too many to list, and are in the CSV file."
 
 
 def claim_effects(draft: Draft, table: pd.DataFrame, comparisons: list[Comparison]) -> None:

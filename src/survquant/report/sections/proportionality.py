@@ -14,9 +14,8 @@ from survquant.report.draft import Draft
 from survquant.report.exposure import round_near
 from survquant.report.findings import allow_for_number
 from survquant.report.script import Step
-from survquant.report.sections.hazards import hazard_name
-from survquant.report.sections.percentiles import adjustment_note, term_column, term_names
 from survquant.report.study_kind import Study
+from survquant.report.table_parts import adjustment_note, hazard_name, term_column, term_names
 from survquant.report.typeset import Row
 
 _EVENTS_FOR_THREE_PERIODS = 200

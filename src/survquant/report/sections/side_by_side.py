@@ -17,8 +17,9 @@ from survquant.report.draft import Draft
 from survquant.report.script import Step
 from survquant.report.sections import doses, model_tables, weighting
 from survquant.report.sections.adjustment import first_estimates
-from survquant.report.sections.hazards import claim_ratios, frailty_note, hazard_name
+from survquant.report.sections.hazards import claim_ratios
 from survquant.report.sections.percentiles import claim_effects
+from survquant.report.table_parts import frailty_note, hazard_name
 from survquant.report.typeset import Cell
 
 _MOST_DRAWN = 24

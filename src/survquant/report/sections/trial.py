@@ -11,8 +11,8 @@ from survquant.report.comparisons import between
 from survquant.report.draft import Draft
 from survquant.report.findings import Rank
 from survquant.report.script import Step
-from survquant.report.sections.hazards import hazard_name
 from survquant.report.sections.percentiles import central_tau
+from survquant.report.table_parts import hazard_name
 from survquant.report.typeset import Cell, Row
 from survquant.trials.formulas import join, special_terms, spell_term
 from survquant.trials.subgroups import LEFT_OUT

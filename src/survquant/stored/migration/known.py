@@ -30,6 +30,7 @@ _MOVED = {
     "quantile.questions.interaction": "regression.interaction",
     "quantile.regression": "quantile.quantile_regression",
     "quantile.result": "quantile.quantile_result",
+    "report.result": "report.finished_report",
     "screening.clusters": "screening.sample_clusters",
     "screening.result": "screening.screen_result",
 }
@@ -168,8 +169,8 @@ _OURS = {
     "regression.validation.validated": "HeldOut Validation",
     "regression.wald_regression": "Effects _MeanCurve",
     "report.draft": "Picture Section Table Text",
+    "report.finished_report": "Report",
     "report.model_comparison": "ModelComparison",
-    "report.result": "Report",
     "screening.sample_clusters": "Clusters",
     "screening.inputs": "ScreenInputs",
     "screening.joint": "JointModel",

@@ -13,9 +13,8 @@ from survquant.report import typeset
 from survquant.report.draft import Draft
 from survquant.report.findings import Rank
 from survquant.report.script import Step
-from survquant.report.sections.curve_summaries import open_intervals, open_note
-from survquant.report.sections.people import cause_cell, group_column
 from survquant.report.study_kind import Study
+from survquant.report.table_parts import cause_cell, group_column, open_intervals, open_note
 from survquant.report.typeset import Cell
 
 MOST_RATIOS = 4  # that are written on a figure
