@@ -1,7 +1,7 @@
 """The main job: from data and a formula to a report."""
 
 import os
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from types import ModuleType
@@ -217,7 +217,7 @@ def analyze(
         group=group,
         unit=unit,
         event_name=event_name,
-        horizon=None if horizon is None else float(read_numbers("horizon", horizon)[0]),
+        horizon=None if horizon is None else _read_horizon(horizon),
         imputations=_read_imputations(imputations, auxiliary),
         auxiliary=as_names(auxiliary),
         weighting=_read_weighting(adjust, target, treated),
@@ -227,7 +227,7 @@ def analyze(
         received=received,
         subgroups=as_names(subgroups),
         periods=cuts,
-        trend=trend,
+        trend=_read_trend(trend),
         features=features,
         screen=screen,
         interaction=interaction,
@@ -278,6 +278,22 @@ def _refuse_results(data: object, sampling_weights: object) -> None:
             "A report estimates its own propensity weights. In place of sampling_weights=, put the "
             'confounders in the formula and give exposure=, adjust="weights" and any target=.'
         )
+
+
+def _read_horizon(horizon: float) -> float:
+    first, *others = read_numbers("horizon", horizon).tolist()
+    if others:
+        raise InputError("horizon= is one time. For the hazard ratio between times, use periods=.")
+    return first
+
+
+def _read_trend(trend: Trend) -> Trend:
+    """An order that comes as an array, such as a column's `unique()`, becomes a list."""
+    return (
+        list(trend)
+        if isinstance(trend, Iterable) and not isinstance(trend, Mapping | str)
+        else trend
+    )
 
 
 def _read_imputations(imputations: int | None, auxiliary: str | Sequence[str]) -> int | None:

@@ -1,6 +1,6 @@
 """Makes library calls and writes them down, so that a report's code is what made its numbers."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from types import ModuleType
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import survquant
+from survquant.inference.display import printable
 from survquant.inference.result import Result
 
 _LONGEST_CALL = 72
@@ -47,7 +48,7 @@ class Step:
         if words and len(self.code) + len(method) + len(inside) > _LONGEST_CALL:
             inside = "".join(f"\n    {word}," for word in words) + "\n"
         steps = list(_steps([*arguments, *given.values()]))
-        # Steps without sources are kept under a name, and so their notes have been seen.
+        # A step without sources was assigned to a variable, which already collected its notes.
         inputs = (source for one in steps if one.sources for source in (*one.sources, one.value))
         step = self._then(value, f"{method}({inside})", *inputs)
         return step.with_incomplete_rows() if any(s.has_incomplete_rows for s in steps) else step
@@ -65,7 +66,7 @@ LIBRARY = Step(survquant, "sq")
 
 @dataclass
 class Script:
-    """Lines of code. Users' text enters them only as literals, never as a name or a comment.
+    """Lines of code. Users' text enters them only as a literal, or as a comment of one line.
 
     `results` holds every result that the code makes, so that no note of theirs is lost.
     """
@@ -86,7 +87,7 @@ class Script:
     def comment(self, words: str) -> None:
         if self.lines[-1].startswith("#"):  # a heading with no code under it
             del self.lines[-2:]
-        self.lines += ["", f"# {words}"]
+        self.lines += ["", f"# {printable(words)}"]
 
     def keep(self, name: str, step: Step, *, noted: bool = True) -> Step:
         """Assign a step to a variable, which then stands for it.
@@ -141,6 +142,6 @@ def _spell(argument: Any) -> str:
         return _spell(argument.tolist())
     if isinstance(argument, Mapping):
         return "{" + ", ".join(f"{_spell(k)}: {_spell(v)}" for k, v in argument.items()) + "}"
-    if isinstance(argument, list | tuple):
+    if isinstance(argument, Collection) and not isinstance(argument, str):
         return f"[{', '.join(map(_spell, argument))}]"
     return repr(argument if isinstance(argument, int | float) else str(argument))

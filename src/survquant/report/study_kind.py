@@ -316,7 +316,7 @@ class Study:
     @property
     def year(self) -> float | None:
         """A year in the unit of time, if that is known."""
-        return _IN_A_YEAR.get(self.unit or "")
+        return _IN_A_YEAR.get((self.unit or "").casefold())
 
     @property
     def event_name(self) -> str:
