@@ -68,6 +68,18 @@ def test_names_and_labels_that_leave_no_doubt_are_accepted():
         assert_same_fit(f"Surv(time, {name}) ~ sex + age", data)
 
 
+@pytest.mark.parametrize("test", ["CNSR != 1", "CNSR not in [1, 3]", "CNSR < 3"])
+def test_further_reasons_for_censoring_are_events_only_if_named(test):
+    data = LUNG.assign(CNSR=(1 - LUNG["event"]) * (1 + LUNG.index % 3))
+    adam, named = outcomes_in(refusal(sq.cox, f"Surv(time, {test}) ~ sex", data))
+    assert_same_fit(f"{adam} ~ sex + age", data)
+    assert sq.cox(f"{named} ~ sex", data).sample.events == data.eval(test).sum()
+    assert_same_fit("Surv(time, CNSR != 1) ~ sex + age", LUNG.assign(CNSR=1 - LUNG["event"]))
+    assert_same_fit(
+        "Surv(time, cens != 0) ~ sex + age", LUNG.assign(cens=LUNG["event"] * (1 + LUNG.index % 2))
+    )
+
+
 def test_reasons_for_censoring_are_not_taken_for_causes():
     data = LUNG.assign(CNSR=(1 - LUNG["event"]) * (1 + LUNG.index % 2))
     adam, causes = outcomes_in(refusal(sq.cumulative_incidence, "Surv(time, CNSR) ~ 1", data))

@@ -90,6 +90,24 @@ def refuse_censoring_flag(
     )
 
 
+def refuse_unnamed_reasons(
+    values: Values, name: str, event: Bools, named: set[object], outcome_with: Callable[[str], str]
+) -> None:
+    """Refuse a test such as `CNSR != 1`, which takes further reasons for censoring for events.
+
+    Where 0 is the event, every other code is censoring, unless the test has `named` it.
+    """
+    counted = as_factor(values[np.flatnonzero(event)]).trimmed().levels
+    if 0 not in counted or not (others := [code for code in counted if code not in {0, *named}]):
+        return
+    column, codes = quote(name), ", ".join(spell_value(code, "'") for code in counted)
+    raise InputError(
+        f"The formula counts {name} = {listing(others, quote=False)} as events. If every code but "
+        f"0 is censoring, as in ADaM files, write {outcome_with(f'{column} == 0')}. If they are "
+        f"events, write {outcome_with(f'{column} in [{codes}]')}."
+    )
+
+
 def read_causes(
     values: Values, label: str, censored: Hashable, codes: Codes | None = None
 ) -> tuple[Ints, tuple[Hashable, ...]]:

@@ -9,7 +9,13 @@ import numpy as np
 
 from survquant.arrays import Bools, Floats, Ints
 from survquant.data.columns import as_factor, check_spelling, is_missing, refuse_rows
-from survquant.data.events import is_censoring_flag, read_causes, read_events, refuse_censoring_flag
+from survquant.data.events import (
+    is_censoring_flag,
+    read_causes,
+    read_events,
+    refuse_censoring_flag,
+    refuse_unnamed_reasons,
+)
 from survquant.data.expressions import Scope
 from survquant.data.formula import Expression
 from survquant.data.matching import Codes, as_held, is_among
@@ -175,6 +181,7 @@ def read_outcome(
             scope.index,
             lambda test: terms.spelled_with(f"{column.spelling} {test}"),
         )
+        _check_test_of_flag(terms, column, scope, event)
     else:
         labels = as_factor(scope.values(terms.event))
         check_spelling(labels, terms.event.columns[0], scope.index)
@@ -187,6 +194,15 @@ def read_outcome(
     return Outcome(
         terms.kind, time, event, label, meaning, log_base, entry, None, cause, causes, codes
     )
+
+
+def _check_test_of_flag(terms: OutcomeTerms, test: Expression, scope: Scope, event: Bools) -> None:
+    if len(test.columns) != 1 or isinstance(test.tree, ast.Name):
+        return
+    values = scope.column(name := test.columns[0])
+    if is_censoring_flag(values, name, scope.frame):
+        named = {node.value for node in ast.walk(test.tree) if isinstance(node, ast.Constant)}
+        refuse_unnamed_reasons(values, name, event, named, terms.spelled_with)
 
 
 def _log_base(time: Expression) -> float | None:
