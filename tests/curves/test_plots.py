@@ -186,3 +186,28 @@ def test_the_groups_of_a_markers_panel_are_drawn_as_typed():
     figure = plot_curve_panels([panel], "Time", "", weighted=False, ylabel="Survival")
     figure.draw_without_rendering()
     assert len(figure.axes[0].get_legend().get_texts()) == 2
+
+
+@pytest.mark.parametrize("ends", [(0.1, 0.2, 0.3), (0.05, 0.5, 0.95)])
+def test_a_panels_legend_covers_no_curve(ends):
+    time, names = (
+        np.linspace(0, 1, 50),
+        ["Low (0.1 to 2.3)", "Middle (2.3 to 4.5)", "High (4.5 to 9)"],
+    )
+    curves = [
+        {"group": end, "time": time, "estimate": end ** (time**0.3), "censored": 0} for end in ends
+    ]
+    panel = CurvePanel(
+        "marker",
+        pd.concat(map(pd.DataFrame, curves)),
+        lambda times: np.ones((3, len(times))),
+        names,
+        names,
+    )
+    figure = plot_curve_panels([panel] * 2, "Time", "", weighted=False, ylabel="Survival")
+    figure.draw_without_rendering()
+    axes = figure.axes[0]
+    box = axes.get_legend().get_window_extent()
+    assert not box.overlaps(axes.title.get_window_extent())
+    for line in axes.lines:
+        assert not line.get_path().transformed(axes.transData).intersects_bbox(box, filled=False)

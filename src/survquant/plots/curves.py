@@ -1,6 +1,5 @@
 """Curves over time by group: survival, incidence, cumulative hazard or predictions."""
 
-import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -17,6 +16,8 @@ from survquant.plots.finish import (
     ROW_INCHES,
     Finish,
     draw_notes,
+    lay_out,
+    place_legends,
     read_limits,
     words,
 )
@@ -163,14 +164,12 @@ def plot_curve_panels(
                 steps=True,
             )
         _frame(axes, everything, None, probability=True)
-        if (
-            least := table["estimate"].min()
-        ) > 0.5:  # with rare events, a full axis would hide the gaps
+        # With rare events, a full axis would hide the gaps between the curves.
+        if (least := table["estimate"].min()) > 0.5:
             room = 1.3 * (1 - least) or 1
             axes.set_ylim(1 - room, 1 + 0.02 * room)
         axes.set(xlabel=literal(xlabel), ylabel=literal(ylabel))
         axes.set_title(literal(panel.title, 44), fontsize=FONT_SIZE + 1)
-        axes.legend(frameon=False, fontsize=FONT_SIZE - 1)
         assert below is not None
         _draw_at_risk(
             below,
@@ -179,7 +178,8 @@ def plot_curve_panels(
             panel.at_risk,
             weighted,
         )
-    return add_note(figure, note)
+    place_legends(add_note(figure, note), [axes for axes, _ in cells])
+    return figure
 
 
 def _write_inside(
@@ -191,9 +191,7 @@ def _write_inside(
         _draw_legend(panels[0], title, len(labels), alone=len(panels) == 1)
     if not any(notes):
         return
-    with warnings.catch_warnings():  # Whether a font lacks a letter matters only in the saved file.
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
-        figure.draw_without_rendering()  # the panels' sizes are known once they are laid out
+    lay_out(figure)
     for axes, lines in zip(panels, notes, strict=True):
         legend = [title, *labels] if has_legend and is_inside and axes is panels[0] else []
         draw_notes(axes, lines, legend)

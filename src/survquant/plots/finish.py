@@ -1,5 +1,6 @@
 """What a journal asks of a figure of curves: its words, axes and size, and notes inside it."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.figure import Figure
 from matplotlib.offsetbox import AnchoredText
 from matplotlib.ticker import FixedLocator, PercentFormatter
 from matplotlib.transforms import Bbox
@@ -102,12 +104,23 @@ def _set_ticks(axis: Axis, option: str, ticks: ArrayLike | None) -> None:
     axis.set_major_locator(FixedLocator(places.tolist()))
 
 
+def lay_out(figure: Figure) -> None:
+    """Settle the panels' sizes, which say how much room their corners have."""
+    with warnings.catch_warnings():  # Whether a font lacks a letter matters only in the saved file.
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
+        figure.draw_without_rendering()
+
+
+def _inches(axes: Axes) -> Bbox:
+    return axes.get_window_extent().transformed(axes.figure.dpi_scale_trans.inverted())
+
+
 def _free_corners(axes: Axes, lines: Sequence[str], margin: float = 0.0) -> dict[Any, Bbox]:
     """The corners where a block of text, with a margin in inches beside it, meets no curve.
 
     Those that cover the fewest confidence bands and guides come first.
     """
-    panel = axes.get_window_extent().transformed(axes.figure.dpi_scale_trans.inverted())
+    panel = _inches(axes)
     width = (0.92 * LETTER_INCHES * max(map(len, lines)) + 0.15 + margin) / panel.width
     height = (0.85 * ROW_INCHES * len(lines) + 0.15) / panel.height
     if max(width, height) > 1:
@@ -124,6 +137,31 @@ def _free_corners(axes: Axes, lines: Sequence[str], margin: float = 0.0) -> dict
         if not any(path.intersects_bbox(box, filled=False) for path in curves):
             covered[corner] = sum(path.intersects_bbox(box, False) for path in bands + guides)
     return {corner: boxes[corner] for corner in sorted(covered, key=covered.__getitem__)}
+
+
+def place_legends(figure: Figure, panels: Sequence[Axes]) -> None:
+    """Draw each panel's legend in a corner that no curve enters.
+
+    If some panel has none, all stand under the titles, and the figure grows to hold them.
+    """
+    lay_out(figure)
+    style: dict[str, Any] = {"frameon": False, "fontsize": FONT_SIZE - 1}
+    labels = [axes.get_legend_handles_labels()[1] for axes in panels]
+    corners = [_free_corners(*pair, _KEY_INCHES) for pair in zip(panels, labels, strict=True)]
+    if all(corners):
+        for axes, free in zip(panels, corners, strict=True):
+            axes.legend(loc=next(iter(free)), **style)
+        return
+    widest = LETTER_INCHES * max(len(label) for own in labels for label in own) + _KEY_INCHES
+    columns = 2 if 2 * widest < _inches(panels[0]).width else 1
+    points = 1.5 * style["fontsize"] * -(-max(map(len, labels)) // columns)
+    for axes in panels:
+        axes.legend(
+            loc="lower center", bbox_to_anchor=(0.5, 1), ncols=columns, borderaxespad=0, **style
+        )
+        axes.set_title(axes.get_title(), fontsize=axes.title.get_fontsize(), pad=6 + points)
+    rows = len({round(_inches(axes).y0, 2) for axes in panels})
+    figure.set_figheight(figure.get_figheight() + rows * points / 72)
 
 
 def draw_notes(axes: Axes, lines: Sequence[str], legend_lines: Sequence[str]) -> None:
