@@ -60,6 +60,9 @@ def analyze(
         str | None, option("What to call the event, such as death or relapse.", "WORDS")
     ] = None,
     horizon: Horizon = None,
+    ties: Annotated[
+        Literal["efron", "breslow"], option("Cox's method for tied times. SAS's is breslow.")
+    ] = "efron",
     cause: Annotated[
         str | None, option("With competing risks, the event of interest.", "VALUE")
     ] = None,
@@ -143,6 +146,7 @@ def analyze(
             unit=reading.unit,
             event_name=event_name,
             horizon=horizon,
+            ties=ties,
             baseline=words(baseline) or [],
             cause=None if cause is None else label(cause),
             censored=label(censored),

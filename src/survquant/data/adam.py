@@ -1,9 +1,18 @@
 """What the columns of a trial's ADaM files say about one another."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
 from survquant.data.columns import Factor, header_of
+
+_PLANNED_TREATMENT = re.compile(r"TRT(\d\d)?PN?|ARM(CD)?")
+
+
+def is_planned_treatment(name: str) -> bool:
+    """Whether a column has one of CDISC's names for the arm to which a subject was assigned."""
+    return bool(_PLANNED_TREATMENT.fullmatch(name))
 
 
 def in_sponsors_order(factor: Factor, frame: pd.DataFrame, name: str) -> Factor:

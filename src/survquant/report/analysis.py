@@ -94,6 +94,7 @@ def analyze(
     unit: str | None = None,
     event_name: str | None = None,
     horizon: float | None = None,
+    ties: Literal["efron", "breslow"] = "efron",
     baseline: Sequence[str] = (),
     cause: Hashable | None = None,
     censored: Hashable = 0,
@@ -151,6 +152,8 @@ def analyze(
         event_name: What the sentences call the event, such as "death" or "relapse".
         horizon: Where restricted means and average hazard ratios end. By default, as late as
             every group has enough subjects at risk.
+        ties: How Cox models treat tied times. "breslow" is the default of SAS and Stata. Weighted
+            Cox, Fine-Gray and the models of markers keep their own methods.
         baseline: Further columns for the table of baseline characteristics.
         cause: With competing risks, the value of the event column that is of interest.
         censored: With `cause`, the value that marks censoring.
@@ -183,6 +186,7 @@ def analyze(
         replicates: Bootstrap replicates for the percentile regression.
         seed: The same seed gives the same report.
     """
+    check_choice("ties", ties, ("efron", "breslow"))
     check_choice("screen", screen, [*METHODS, "fine-gray"])
     if screen == "fine-gray" and cause is None:
         raise InputError("A Fine-Gray screen is of one competing event. Name that with cause=.")
@@ -218,6 +222,7 @@ def analyze(
         unit=unit,
         event_name=event_name,
         horizon=None if horizon is None else _read_horizon(horizon),
+        ties=ties,
         imputations=_read_imputations(imputations, auxiliary),
         auxiliary=as_names(auxiliary),
         weighting=_read_weighting(adjust, target, treated),
@@ -326,7 +331,10 @@ def _finished(draft: Draft) -> Report:
         *draft.glosses,
         "CI is the confidence interval, of each estimate taken alone. One that includes no "
         "difference does not show that there is none.",
-        "On their own, associations do not show causes.",
+        "The arms are compared as assigned. If that was at random, a difference between them "
+        "estimates the effect of assigning the treatment."
+        if study.has_assigned_arms
+        else "Without randomisation, associations do not show causes.",
         *(
             f"The CSV files keep the formula's direction, “{label}”."
             for label, is_turned in draft.turned.items()

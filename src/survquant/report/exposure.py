@@ -15,7 +15,6 @@ from survquant.trials.formulas import read_variable, special_terms, spell_term
 from survquant.trials.participants import Participants
 
 MOST_MODELS = 6
-CRUDE = "Crude"
 _FEW_VALUES = 5
 
 Models: TypeAlias = Mapping[str, str | Sequence[str]] | Sequence[str] | str
@@ -135,11 +134,11 @@ def check_models(models: Mapping[str, Formula], formula: Formula) -> None:
 
 
 def successive_models(
-    exposure: Exposure, asked: Mapping[str, Formula], formula: Formula
+    exposure: Exposure, asked: Mapping[str, Formula], formula: Formula, names: tuple[str, str]
 ) -> dict[str, Formula]:
     """The exposure alone, then with each set of terms that was asked for, then the whole formula.
 
-    The first and last are added only if the user has not given them under names of their own.
+    The first and last have these `names`, unless the user has given them under others.
     """
     own = [spell_term([variable]) for variable in exposure.variables]
 
@@ -161,10 +160,10 @@ def successive_models(
     models = {name: with_exposure(name, model) for name, model in asked.items()}
     crude = parse_formula(f"~ {' + '.join(own)}")
     if not any(has_same_terms(model, crude) for model in models.values()):
-        models = {_unused([CRUDE, "Unadjusted"], models): crude} | models
+        models = {_unused([names[0], "Unadjusted"], models): crude} | models
     if not any(has_same_terms(model, formula) for model in models.values()):
         is_fullest = all({*one.columns} <= {*formula.columns} for one in models.values())
-        name = "Adjusted" if not asked else "Fully adjusted" if is_fullest else "Main model"
+        name = names[1] if not asked else "Fully adjusted" if is_fullest else "Main model"
         models[_unused([name], models)] = formula
     return models
 

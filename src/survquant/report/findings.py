@@ -9,6 +9,7 @@ from survquant.report.typeset import Row
 
 OVERVIEW, CAUTIONS = "Overview", "Cautions"
 USUAL_SENTENCES, MOST_SENTENCES = 6, 7
+_MOST_IF_RATIO_CHANGES = 8  # three percentiles and the ratio, for each of two comparisons
 _PLACES = {OVERVIEW: -2, "Markers": -1, CAUTIONS: 2}
 
 
@@ -28,6 +29,19 @@ class Rank(IntEnum):
     LATE_PERCENTILE = auto()
     OTHER_TERM = auto()  # in a section of its own
     UNSAID = auto()  # only in a table, but still counted among the estimates
+
+
+# The essential estimates, in order. A ratio that changes with time gives way to the time scale,
+# where one percentile alone would hide that change as well.
+_ON_BOTH_SCALES = (Rank.RATIO, Rank.INCIDENCE, Rank.CENTRAL_PERCENTILE)
+_IF_RATIO_CHANGES = (
+    Rank.CENTRAL_PERCENTILE,
+    Rank.RATIO,
+    Rank.INCIDENCE,
+    Rank.LATE_PERCENTILE,
+    Rank.EARLY_PERCENTILE,
+    Rank.MEAN,
+)
 
 
 def allow_for_number(tests: Sequence[Row]) -> list[Row]:
@@ -64,7 +78,10 @@ class Claim:
 
 @dataclass
 class Findings:
+    """`ratio_changes` says that the main hazard ratio failed the test of proportional hazards."""
+
     entries: dict[str, list[Remark | Claim]] = field(default_factory=dict)
+    ratio_changes: bool = False
 
     def add(self, heading: str, entries: Iterable[Remark | Claim]) -> None:
         self.entries.setdefault(heading, []).extend(entries)
@@ -82,21 +99,26 @@ class Findings:
         self.entries[heading][0] = replace(first, sentence=f"{first.sentence[:-1]}; {clause}.")
 
     def summary(self) -> dict[str, list[str]]:
-        """The few sentences that open the report, under their headings. Cautions are never cut."""
+        """The few sentences that open the report, under their headings.
 
-        def count(found: dict[str, list[str]]) -> int:
-            return sum(map(len, found.values()))
+        Those of the first rank, such as the cautions, are never cut. Nor do they take the room of
+        the essential estimates. Any further kind is given only if the whole summary stays short.
+        """
 
-        ranks = [Rank.ALWAYS]
-        found = self.worded(ranks)
-        for rank in (rank for rank in Rank if Rank.ALWAYS < rank < Rank.OTHER_TERM):
-            longer = self.worded([*ranks, rank])
-            # The effect on both scales may run a little over. Anything further must fit in with
-            # the cautions.
-            room = MOST_SENTENCES + len(found.get(CAUTIONS, []))
-            if count(longer) <= (room if rank <= Rank.CENTRAL_PERCENTILE else USUAL_SENTENCES):
-                ranks, found = [*ranks, rank], longer
-        return dict(sorted(found.items(), key=lambda entry: _PLACES.get(entry[0], 0)))
+        def count(ranks: list[Rank]) -> int:
+            return sum(map(len, self.worded(ranks).values()))
+
+        essential = _IF_RATIO_CHANGES if self.ratio_changes else _ON_BOTH_SCALES
+        room = _MOST_IF_RATIO_CHANGES if self.ratio_changes else MOST_SENTENCES
+        chosen: list[Rank] = []
+        for rank in essential:
+            if count([*chosen, rank]) <= room:
+                chosen.append(rank)
+        chosen.append(Rank.ALWAYS)
+        for rank in (rank for rank in Rank if rank < Rank.OTHER_TERM and rank not in chosen):
+            if count([*chosen, rank]) <= USUAL_SENTENCES:
+                chosen.append(rank)
+        return dict(sorted(self.worded(chosen).items(), key=lambda entry: _PLACES.get(entry[0], 0)))
 
     def worded(self, ranks: Collection[Rank]) -> dict[str, list[str]]:
         """The sentences of some ranks, under each heading that has any."""

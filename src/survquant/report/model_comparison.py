@@ -155,6 +155,7 @@ class ModelComparison(Result):
             if any(names)
             else f"{words[0].upper()}{words[1:]}."
             for words, names in alike.items()
+            if [words] != [name.lower() for name in names]  # as in "Unadjusted: unadjusted."
         ]
         notes += self._cautions(setting)
         if not self.same_rows:

@@ -30,6 +30,7 @@ class Request:
     unit: str | None
     event_name: str | None
     horizon: float | None
+    ties: str
     imputations: int | None
     auxiliary: Sequence[str]
     weighting: dict[str, Hashable | None] | None

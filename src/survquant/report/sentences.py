@@ -175,6 +175,12 @@ def curve_sentence(measure: str, column: str, effect: Row, bend: Row | None = No
     return f"{capital(measure)} {verdict} associated with {column} ({evidence}){shape}."
 
 
+def arms_sentence(measure: str, test: Row) -> str:
+    """The sentence for a test that a trial's arms are all alike."""
+    verdict = "differed" if is_clear(test) else "did not clearly differ"
+    return f"{capital(measure)} {verdict} between the arms ({test_clause(test, _ESTIMATES)})."
+
+
 def each(sentence: Callable[[Row], str]) -> Callable[[list[Row]], list[str]]:
     """Word several rows, with one sentence for each."""
     return lambda rows: [sentence(row) for row in rows]

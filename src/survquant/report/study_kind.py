@@ -8,6 +8,7 @@ from typing import Any
 
 from survquant.arrays import Bools, Floats
 from survquant.curves.horizon import common_horizon
+from survquant.data.adam import is_planned_treatment
 from survquant.data.columns import Factor
 from survquant.data.design import Design, Term
 from survquant.data.formula import Expression, Formula, quote, spell_value
@@ -32,6 +33,7 @@ MOST_COMPARISONS = 12
 _MOST_LISTED_LEVELS = 20
 _IN_A_YEAR = {"hours": 8766, "days": 365.25, "weeks": 365.25 / 7, "months": 12, "years": 1}
 _LOGS = ("log", "log2", "log10")
+_TAKE_TIES = ("cox", "trial_effects", "subgroups")
 TIME_COLUMNS = ("time", "start", "stop", "death_time", "relapse_time")
 
 
@@ -191,6 +193,21 @@ class Study:
         """Whether the models compare the same groups as the curves."""
         own = (one for one in self.comparisons if self.is_main(one.term) and one.kind == "groups")
         return self.group is not None and any(one.term == self.group.label for one in own)
+
+    @property
+    def has_assigned_arms(self) -> bool:
+        """Whether the groups are known to be a trial's arms, which have no confounders."""
+        if self.group is None or self.exposure is None or not self.exposure.is_in([self.group]):
+            return False
+        return self.request.received is not None or is_planned_treatment(self.group.columns[0])
+
+    @property
+    def crude_and_adjusted(self) -> tuple[str, str]:
+        """What such a study calls its estimates without and with the formula's other terms."""
+        has_covariates = self.adjustment(replace(self.formula, strata=())) or self.request.models
+        if self.formula.strata and not has_covariates:
+            return "Unstratified", "Stratified"
+        return "Unadjusted" if self.has_assigned_arms else "Crude", "Adjusted"
 
     def adjustment(self, formula: Formula | None = None) -> str:
         """Such as "adjusted for age and sex, and stratified by site", or "" if there is none."""
@@ -393,6 +410,8 @@ class Study:
         data = options.pop("data", self.rows)
         subjects = self.request.subjects | ({"cluster": self.frailty} if self.frailty else {})
         shared = {name: to for name, to in subjects.items() if name not in options}
+        if model in _TAKE_TIES and self.request.ties != "efron":
+            shared["ties"] = self.request.ties
         if (key := spelled(model, formula, data, **options, **shared)) not in self._fits:
             self._fits[key] = LIBRARY.call(model, formula, data, **options, **shared)
         return self._fits[key]

@@ -12,7 +12,7 @@ from survquant.data.arguments import read_taus
 from survquant.data.cohort import Cohort
 from survquant.data.columns import Factor, Frame
 from survquant.data.formula import Expression, quote
-from survquant.errors import InputError
+from survquant.errors import InputError, check_choice
 from survquant.hazards.cox import cox
 from survquant.inference.resampling import DEFAULT_REPLICATES, read_seed
 from survquant.regression.fitted_regression import Regression
@@ -38,6 +38,7 @@ class Trial:
     tau: float | None
     seed: int
     options: dict[str, Any]
+    ties: str
     replicates: int = DEFAULT_REPLICATES
 
     @classmethod
@@ -49,7 +50,9 @@ class Trial:
         seed: int,
         where: str | None,
         options: dict[str, Any],
+        ties: str,
     ) -> Self:
+        check_choice("ties", ties, ("efron", "breslow"))
         if tau is not None and len(read_taus(tau)) > 1:
             raise InputError("tau must be one percentile, such as 0.5.")
         people = participants(formula, data, where=where, **options)
@@ -65,7 +68,7 @@ class Trial:
         if tau is not None and (frailty := people.cohort.design.formula.frailty) is not None:
             options = options | {"cluster": frailty}
         arms = fixed_groups(people, treatment)
-        return cls(people, treatment, arms, tau, read_seed(seed), options)
+        return cls(people, treatment, arms, tau, read_seed(seed), options, ties)
 
     @property
     def measure(self) -> str:
@@ -129,7 +132,7 @@ class Trial:
         for name, column in added.items():
             frame.insert(frame.shape[1], name, column[rows])
         if self.tau is None:
-            return MarkedFit(cox(formula, frame, **self.options), range(len(marks)))
+            return MarkedFit(cox(formula, frame, ties=self.ties, **self.options), range(len(marks)))
         from survquant.quantile.quantile_regression import quantile_regression
 
         resampling: dict[str, Any] = {"seed": self.seed, "replicates": self.replicates}
@@ -168,7 +171,9 @@ class Trial:
         if known.made_by != ("cox" if self.tau is None else "quantile_regression"):
             return None
         own, other = self.people.cohort, getattr(known, "cohort", None)
-        options = known.options.keys() - {"taus", "replicates", "seed", *self.options}
+        options = known.options.keys() - {"taus", "replicates", "seed", "ties", *self.options}
+        if self.tau is None and known.options.get("ties", "efron") != self.ties:
+            return None
         if other is None or options or _model_of(own) != _model_of(other):
             return None
         places = other.design.columns_of(self.treatment.label)

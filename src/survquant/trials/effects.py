@@ -61,6 +61,7 @@ def trial_effects(
     *,
     received: str,
     tau: float | None = None,
+    ties: str = "efron",
     where: str | None = None,
     frequency_weights: str | None = None,
     sampling_weights: SamplingWeights = None,
@@ -78,6 +79,7 @@ def trial_effects(
         received: The column of the treatment received, with the arms' own labels. In start-stop
             rows it may change, and per-protocol follow-up then ends at the first switch.
         tau: Compare this percentile by quantile regression. By default, hazards by Cox regression.
+        ties: For Cox regression, "efron" or "breslow".
         where: A condition that keeps some rows, such as `'PARAMCD == "OS"'`.
         frequency_weights: A column that says how many subjects each row stands for.
         sampling_weights: A column of inverse probabilities, or `propensity_weights`.
@@ -88,7 +90,9 @@ def trial_effects(
         fit: The formula's Cox or quantile fit to these data, if there is one, to save a refit.
     """
     weights = {"frequency_weights": frequency_weights, "sampling_weights": sampling_weights}
-    trial = Trial.of(formula, data, tau, seed, where, weights | {"id": id, "cluster": cluster})
+    trial = Trial.of(
+        formula, data, tau, seed, where, weights | {"id": id, "cluster": cluster}, ties
+    )
     trial = replace(trial, replicates=read_replicates(replicates))
     taken, assigned = _read_received(trial, received), trial.arms.codes
     adhering = _before_any(trial, taken.codes != assigned)

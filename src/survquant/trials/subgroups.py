@@ -100,6 +100,7 @@ def subgroups(
     by: str | Sequence[str],
     *,
     tau: float | None = None,
+    ties: str = "efron",
     where: str | None = None,
     frequency_weights: str | None = None,
     sampling_weights: SamplingWeights = None,
@@ -115,6 +116,7 @@ def subgroups(
         data: A pandas, Polars or Arrow table.
         by: Columns, or terms such as `"cut(age, [65])"`. Each is examined on its own.
         tau: Compare this percentile by quantile regression. By default, hazards by Cox regression.
+        ties: For Cox regression, "efron" or "breslow".
         where: A condition that keeps some rows, such as `'PARAMCD == "OS"'`.
         frequency_weights: A column that says how many subjects each row stands for.
         sampling_weights: A column of inverse probabilities, or `propensity_weights`.
@@ -127,7 +129,9 @@ def subgroups(
     if not 0 < len(texts) <= MOST_VARIABLES:
         raise InputError(f"Give from 1 to {MOST_VARIABLES} subgroup variables.")
     weights = {"frequency_weights": frequency_weights, "sampling_weights": sampling_weights}
-    trial = Trial.of(formula, data, tau, seed, where, weights | {"id": id, "cluster": cluster})
+    trial = Trial.of(
+        formula, data, tau, seed, where, weights | {"id": id, "cluster": cluster}, ties
+    )
     variables = [read_variable("A subgroup", text, trial.people.data) for text in texts]
     short = [short_label(variable) for variable in variables]
     factors = {

@@ -23,8 +23,10 @@ from survquant.trials.formulas import join, special_terms, spell_term
 def write(draft: Draft) -> None:
     study, asked = draft.study, draft.study.request.models
     if study.exposure is not None and (study.has_named_exposure or asked):
-        draft.section("Crude and adjusted estimates", before=first_estimates(study))
-        models = successive_models(study.exposure, asked or {}, study.formula)
+        draft.section(f"{_both(study)} estimates", before=first_estimates(study))
+        models = successive_models(
+            study.exposure, asked or {}, study.formula, study.crude_and_adjusted
+        )
         if asked != {} and len(models) > 1:
             _compare(draft, models)
         if study.adjustment() and len(study.formula.terms) > len(study.exposure.variables):
@@ -32,6 +34,11 @@ def write(draft: Draft) -> None:
                 _adjusted_curves(draft)
     if study.exposure is not None and (words := study.adjustment()):
         draft.methods.append(f"The regressions of {study.exposure_label} were {words}.")
+
+
+def _both(study: Study) -> str:
+    """Such as "Crude and adjusted"."""
+    return " and ".join(study.crude_and_adjusted).capitalize()
 
 
 def first_estimates(study: Study) -> str:
@@ -44,7 +51,7 @@ def _compare(draft: Draft, models: dict[str, Formula]) -> None:
     study = draft.study
     if study.is_in_interaction(models.values()):
         reason = "The exposure is in an interaction, so it has no one effect to compare."
-        draft.omit("the table of crude and adjusted estimates", reason)
+        draft.omit(f"the table of {_both(study).lower()} estimates", reason)
         return
     main = next(name for name, model in models.items() if has_same_terms(model, study.formula))
     is_quoted = study.imputed is None and not study.request.weighting
@@ -56,10 +63,10 @@ def _compare(draft: Draft, models: dict[str, Formula]) -> None:
     )
     for kind, measure in model_tables.measures(draft).items():
         if kind in draft.models or model_tables.can_pool(study, kind):
-            with draft.attempt(f"the crude and adjusted {measure}"):
+            with draft.attempt(f"the {_both(study).lower()} {measure}"):
                 _compare_kind(draft, kind, models, measure)
     pooled = f", and {_pooling(study)}" if study.imputed else ""
-    draft.methods.append(f"Crude and adjusted models were fitted to the same subjects{pooled}.")
+    draft.methods.append(f"{_both(study)} models were fitted to the same subjects{pooled}.")
 
 
 def _pooling(study: Study) -> str:
@@ -88,7 +95,7 @@ def _compare_kind(draft: Draft, kind: str, models: dict[str, Formula], measure: 
         else draft.script.keep(f"{kind}_{at}", model_tables.fit(draft, kind, model, **data))
         for at, (name, model) in enumerate(models.items(), 1)
     }
-    caption = f"Crude and adjusted {measure} (95% CI){', after imputation' * bool(data)}."
+    caption = f"{_both(study)} {measure} (95% CI){', after imputation' * bool(data)}."
     compared = model_tables.compare(draft, "models", kind, fits, study.main_terms, caption)
     draft.table(compared.name, compared.step, compared.caption, compared.shown, compared.notes)
     for name, model in models.items():

@@ -58,7 +58,10 @@ def _other_ratios(draft: Draft) -> str:
     ratio = f"the {'rate' if study.participants.repeated_events else kind} ratio"
     if draft.quoted is None:
         is_apart = "crude" in sizes and study.adjustment()
-        return f"with no adjustment, {ratio} would be {sizes['crude']}" if is_apart else ""
+        plain = (
+            "with no adjustment" if study.crude_and_adjusted[1] == "Adjusted" else "with no strata"
+        )
+        return f"{plain}, {ratio} would be {sizes['crude']}" if is_apart else ""
     ways = {"imputed": "by regression"} if draft.quoted == "weighted" else {}
     ways["complete"] = "by regression" if study.imputed is None else f"in {_complete_cases(study)}"
     if study.imputed is None:

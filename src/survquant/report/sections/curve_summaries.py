@@ -46,8 +46,8 @@ def _curve_percentiles(draft: Draft) -> None:
     study, curves, taus = draft.study, draft.models["curves"], shown_taus(draft)
     draft.heading("Percentiles of the curves")
     draft.say(
-        "The rest of this section is read off the crude curves. It differs from the regression "
-        "wherever the groups differ in what that adjusts for."
+        f"The rest of this section is read off the {study.crude_and_adjusted[0].lower()} curves. "
+        "It differs from the regression wherever the groups differ in what that adjusts for."
         * bool(study.unadjusted and study.group and "quantiles" in draft.models)
     )
     step = curves.call("percentiles", taus)

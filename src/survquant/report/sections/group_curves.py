@@ -115,7 +115,7 @@ def _survival(draft: Draft) -> None:
             tests.append(_logrank(draft, trend))
     written = _ratio_and_test(draft)
     caption = (
-        f"{'Crude ' * bool(study.unadjusted)}Kaplan-Meier curves"
+        f"{f'{study.crude_and_adjusted[0]} ' * bool(study.unadjusted)}Kaplan-Meier curves"
         f"{f' by {study.group_label}' * bool(study.group)}, with pointwise 95% intervals."
     )
     caption += " Dotted lines mark the medians." * _has_median(curves)

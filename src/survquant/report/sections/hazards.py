@@ -50,7 +50,8 @@ def _cox(draft: Draft) -> None:
     cox = draft.model("cox", study.fit_cox(study.adjusted()))
     fits, notes = {"Cox": cox}, [adjustment_note(study), slope_note(study), frailty_note(study)]
     notes.append(unlisted_note(study))
-    draft.methods.append("Hazard ratios come from Cox regression, with Efron's method for ties.")
+    ties = study.request.ties.capitalize()
+    draft.methods.append(f"Hazard ratios come from Cox regression, with {ties}'s method for ties.")
     if study.participants.repeated_events:
         model = f"the Andersen-Gill model{', with a frailty' * bool(study.frailty)}"
         draft.say(f"Events repeat, so these are ratios of event rates ({model}).")
@@ -171,8 +172,12 @@ def _term_findings(
         has_own_section = is_spline(term) and is_main and kind == "cox"
         if len(term.variables) == 1 and not (has_own_section or math.isnan(test["p_value"])):
             label = study.words.columns(term.variables)
-            word = sentences.each(partial(sentences.curve_sentence, measure, label))
-            draft.claim(label, (label, measure), [test], word, rank, is_main=is_main)
+            word = partial(sentences.curve_sentence, measure, label)
+            if is_main and study.has_assigned_arms:
+                word = partial(sentences.arms_sentence, measure)
+            draft.claim(
+                label, (label, measure), [test], sentences.each(word), rank, is_main=is_main
+            )
 
 
 def _is_main_factor(study: Study, term: Term) -> bool:

@@ -26,15 +26,14 @@ def write(draft: Draft) -> None:
     if (cox := draft.models.get("cox")) is None:
         return
     draft.section("Are the hazards proportional?")
-    is_changing = False
     with draft.attempt("the test of proportional hazards"):
-        is_changing = _tests(draft, cox)
+        draft.findings.ratio_changes = _tests(draft, cox)
     # An exposure that needs no adjustment is taken for an arm. A trial has these analyses whatever
     # the test says, so that the data do not choose them.
     is_arm = (
         study.has_named_exposure and study.groups_are_exposure and len(study.formula.terms) == 1
     )
-    if not (is_changing or is_arm or study.request.is_trial):
+    if not (draft.findings.ratio_changes or is_arm or study.request.is_trial):
         return
     with draft.attempt("the hazard ratio by period"):
         _periods(draft)

@@ -12,13 +12,18 @@ from survquant.report.draft import Draft
 from survquant.report.findings import Rank
 from survquant.report.script import Step
 from survquant.report.sections.percentiles import central_tau
-from survquant.report.table_parts import hazard_name
+from survquant.report.table_parts import effect_heading, hazard_name
 from survquant.report.typeset import Cell, Row
 from survquant.trials.formulas import join, special_terms, spell_term
 from survquant.trials.subgroups import LEFT_OUT
 from survquant.trials.treatment_table import side_by_side
 
 _MOST_QUOTED = 4
+_OTHER_SETS = {
+    "per-protocol": "per protocol (on the assigned treatment)",
+    "as-treated": "as treated",
+}
+_PER_PROTOCOL = "Per-protocol: follow-up on the assigned treatment, whatever the other deviations."
 
 
 def write(draft: Draft) -> None:
@@ -67,9 +72,11 @@ def _analysis_sets(draft: Draft, received: str) -> None:
     step = study.fit("trial_effects", formula, received=received, fit=draft.models.get("cox"))
     trial = draft.model("trial", step)
     draft.say(
-        "Intention to treat, like the sections above, compares the arms as assigned. Per protocol "
-        "keeps only follow-up on the assigned treatment. As treated regroups subjects by what "
-        "they received."
+        "Intention to treat, like the sections above, compares the arms as assigned. As treated "
+        "regroups subjects by what they received.",
+        f"Per protocol here means only that subjects stayed on their assigned treatment, as "
+        f"{study.naming.column(received)} records it. It is not a protocol's own analysis set, "
+        "such as ADaM's PPROTFL: to analyse that, select its rows with where=.",
     )
     draft.say(*trial.value.remarks)
     if study.participants.faults:
@@ -82,20 +89,22 @@ def _analysis_sets(draft: Draft, received: str) -> None:
     name: dict[str, Cell] = {"Analysis": lambda row: row["analysis"].capitalize()}
     caption = f"Ratios of {hazard_name(draft)}, {_arms(draft)}, by analysis set."
     columns = name | _effect_columns(draft, trial, "Hazard ratio")
-    table = draft.table("analysis_sets", trial.call("table"), caption, columns)
+    table = draft.table("analysis_sets", trial.call("table"), caption, columns, [_PER_PROTOCOL])
     _set_findings(draft, trial.value.remarks[0], table)
     draft.methods.append(
-        "The arms were compared by intention to treat, and also per protocol and as treated."
+        "The arms were compared by intention to treat, as treated, and per protocol, which kept "
+        "only follow-up on the assigned treatment."
     )
     if "quantiles" in draft.models and "one_row_each" not in draft.models:
         formula, tau = _formula(draft, study.left_side(logged=True)), central_tau(draft)
         options = {"received": received, "tau": tau, "seed": study.request.seed}
         options |= {"replicates": study.request.replicates, "fit": draft.models["quantiles"]}
         in_time = draft.model("trial_in_time", study.fit("trial_effects", formula, **options))
-        heading = "Ratio" if in_time.value.base else f"Difference in {study.wording.unit}"
         caption = f"Effects on {sentences.at_percentile(tau)}, {_arms(draft)}, by analysis set."
-        columns = name | _effect_columns(draft, in_time, heading)
-        draft.table("analysis_sets_percentile", in_time.call("table"), caption, columns)
+        columns = name | _effect_columns(draft, in_time, effect_heading(draft))
+        draft.table(
+            "analysis_sets_percentile", in_time.call("table"), caption, columns, [_PER_PROTOCOL]
+        )
 
 
 def _set_findings(draft: Draft, switches: str, table: pd.DataFrame) -> None:
@@ -108,7 +117,8 @@ def _set_findings(draft: Draft, switches: str, table: pd.DataFrame) -> None:
         word = sentences.each(partial(sentences.ratio_sentence, one, measure=measure))
         if row["analysis"] != "intention-to-treat":
             size = typeset.ratio(row).partition(" ")[0] if typeset.has_interval(row) else "unknown"
-            ratios.setdefault(row["analysis"].replace("-", " "), []).append(size)
+            arm = f" for {study.words.level(row['group'])}" * (len(study.group_levels) > 2)
+            ratios.setdefault(_OTHER_SETS[row["analysis"]], []).append(size + arm)
         elif not any(own.label == one.label for own in study.headlines):
             # Otherwise the report's own Cox model has already given this estimate.
             draft.claim("Analysis sets", (one.label, measure), [row], word, Rank.RATIO)
