@@ -27,9 +27,9 @@ def test_each_percentile_model_has_one_bootstrap(monkeypatch, lung, formula, opt
     """The models are the main one and the crude one, and then per protocol and as treated."""
     sizes, replicate = [], ExactProcess.replicate
 
-    def counted(self, refit, taus, resampling):
+    def counted(self, refit, taus, resampling, *more):
         sizes.append(resampling.replicates)
-        return replicate(self, refit, taus, resampling)
+        return replicate(self, refit, taus, resampling, *more)
 
     monkeypatch.setattr(ExactProcess, "replicate", counted)
     sq.analyze(formula, lung, replicates=40, **options)

@@ -32,7 +32,7 @@ def is_rounded_from(text, values):
 def one_picture(monkeypatch):
     """Drawing takes most of the time, and these tests read only the tables."""
     png = functools.cache(lambda: figure_bytes(Figure((1, 1)), ".png"))
-    for module in ("formats.word", "formats.excel", "result", "page"):
+    for module in ("formats.word", "formats.excel", "finished_report", "page"):
         monkeypatch.setattr(f"survquant.report.{module}.figure_bytes", lambda *_: png())
 
 
