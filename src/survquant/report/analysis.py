@@ -341,8 +341,7 @@ def _finished(draft: Draft) -> Report:
             if is_turned
         ),
     ]
-    is_time = study.is_follow_up or study.kind == "interval"
-    outcome = f"time to {study.event_name}" if is_time else study.time_label
+    outcome = f"time to {study.event_name}" if study.is_time else study.time_label
     subject = f"{study.exposure_label} and {outcome}"
     subject = capital(subject) if subject.split()[0].islower() else subject  # but not "pH"
     return Report(

@@ -47,7 +47,7 @@ class Table:
     @property
     def words(self) -> str:
         """Its caption, and the notes in and under it."""
-        # Rows' notes are the only cells that can repeat a model's words.
+        # Among the cells, only the column of notes could already say what a model's note says.
         shown = self.shown["Note"].to_numpy()[:MOST_ROWS].ravel() if "Note" in self.shown else []
         return " ".join([self.caption, *shown, *self.notes])
 

@@ -132,11 +132,10 @@ class ModelComparison(Result):
     def _counts(self) -> Iterator[tuple[str, list[str]]]:
         samples = [model.sample for model in self.models.values()]
         for heading, name in (
-            *(("Participants", "subjects"), ("Events", "events")),
-            *(
-                ("Participants, weighted", "weighted_subjects"),
-                ("Events, weighted", "weighted_events"),
-            ),
+            ("Participants", "subjects"),
+            ("Events", "events"),
+            ("Participants, weighted", "weighted_subjects"),
+            ("Events, weighted", "weighted_events"),
         ):
             counts = [getattr(sample, name) for sample in samples]
             if any(count is not None for count in counts):

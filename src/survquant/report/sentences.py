@@ -8,6 +8,7 @@ from survquant.report.comparisons import Comparison
 from survquant.report.typeset import (
     Row,
     has_interval,
+    joined,
     limits,
     p_clause,
     percentile,
@@ -92,8 +93,7 @@ def percentile_sentences(
 
 
 def _percentiles(taus: list[float]) -> str:
-    *earlier, last = map(percentile, taus)
-    return f"{', '.join(earlier)} and {last} percentiles" if earlier else f"{last} percentile"
+    return f"{joined(map(percentile, taus))} percentile{'s' * (len(taus) > 1)}"
 
 
 def is_withheld(row: Row) -> bool:

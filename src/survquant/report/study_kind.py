@@ -176,11 +176,17 @@ class Study:
         meaningful = (one for one in self.comparisons if not one.caveat)
         return sorted(meaningful, key=lambda one: not self.is_main(one.term))[:MOST_COMPARISONS]
 
+    @property
+    def curved_exposure(self) -> str | None:
+        """The exposure's column, if its effect is a dose-response curve."""
+        exposure = self.exposure
+        return exposure.column if exposure and exposure.is_curve(self.participants) else None
+
     @cached_property
     def curved_columns(self) -> list[str]:
         """The columns whose effects are reported as dose-response curves."""
         if self.exposure is not None and self.has_named_exposure:
-            return [str(self.exposure.column)] * self.exposure.is_curve(self.participants)
+            return [self.curved_exposure] if self.curved_exposure else []
         splines = (one for one in self.formula.variables if one.function == "rcs")
         return list(dict.fromkeys(one.columns[0] for one in splines))
 
@@ -234,6 +240,11 @@ class Study:
         return self.kind in ("right", "entry") and has_events
 
     @property
+    def is_time(self) -> bool:
+        """Whether the outcome is a time to an event, and not a measurement."""
+        return self.is_follow_up or self.kind == "interval"
+
+    @property
     def censored(self) -> Hashable | None:
         return None if self.cause is None else self.request.censored
 
@@ -257,11 +268,15 @@ class Study:
         return [part for part in self.formula.strata if part != self.group]
 
     @property
+    def lost_strata(self) -> list[str]:
+        """The names of the strata that a model with no baseline hazard cannot take as factors."""
+        kept = {*strata_as_factors(self.design)[0], *self.formula.variables}
+        return [self.naming.quantity(part) for part in self.formula.strata if part not in kept]
+
+    @property
     def unadjusted_in_time(self) -> str:
         """The clause for a sentence from a model that has had to leave out strata or an offset."""
-        kept = {*strata_as_factors(self.design)[0], *self.formula.variables}
-        lost = [self.naming.quantity(part) for part in self.formula.strata if part not in kept]
-        lost += ["the offset"] * bool(self.formula.offsets)
+        lost = self.lost_strata + ["the offset"] * bool(self.formula.offsets)
         return f", without adjustment for {' or '.join(lost)}" * bool(lost)
 
     @cached_property
@@ -308,7 +323,7 @@ class Study:
 
     @property
     def wording(self) -> Wording:
-        if not self.is_follow_up and self.kind != "interval":
+        if not self.is_time:
             return Wording.of_measurement(
                 self.naming.quantity(unlogged(self.outcome.times[0])), self.unit
             )
@@ -359,8 +374,7 @@ class Study:
 
     def name_percentile(self, tau: float) -> str:
         """Such as `the median time to death`."""
-        is_time = self.is_follow_up or self.kind == "interval"
-        response = f"time to {self.wording.event}" if is_time else self.time_label
+        response = f"time to {self.wording.event}" if self.is_time else self.time_label
         return f"{at_percentile(tau)}{' of' * (tau != 0.5)} {response}"
 
     def left_side(self, events: str = "any", *, logged: bool = False) -> str:

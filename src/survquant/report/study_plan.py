@@ -1,7 +1,6 @@
 """Checks a request against the data, and finds its rows, groups, cause and unit."""
 
 import ast
-from collections.abc import Hashable
 from dataclasses import replace
 from itertools import chain
 
@@ -27,7 +26,7 @@ from survquant.trials.formulas import join, read_variable
 from survquant.trials.participants import Participants
 
 MOST_GROUPS = 12
-# What a report's models hold at once, and what its diagnostics add whatever the design's width.
+# A report's peak memory: copies of the design matrix, and the diagnostics' numbers for each row.
 _COPIES_OF_DESIGN, _NUMBERS_FOR_A_ROW = 9, 150
 
 
@@ -76,7 +75,7 @@ def plan(request: Request, source: Loaded, script: Script) -> Study:
         )
     if exposure is None and request.models:
         raise InputError("models= compares an effect, and the formula has no term. Add one.")
-    cause = _find_cause(request.cause, people.value)
+    cause = None if request.cause is None else people.value.cohort.outcome.find_cause(request.cause)
     unit = _find_unit(request.unit, unlogged(outcome.times[-1]), source, people.value.data)
     study = Study(request, source, people, rows, exposure, group, groups, cause, unit)
     _check_trial(study)
@@ -127,12 +126,10 @@ def _with_imputations(study: Study, script: Script, data: Step, required: list[s
     if not study.imputable_columns:
         refuse_unknown_labels(study.participants.data, study.formula.variables)
         return study
-    if not (
-        data.value.index.name == "line" or data.value.index.equals(pd.RangeIndex(len(data.value)))
-    ):
-        data = data.call(
-            "reset_index", drop=True
-        )  # An index may hold IDs, which errors would name.
+    index = data.value.index
+    if not (index.name == "line" or index.equals(pd.RangeIndex(len(index)))):
+        # An index may hold patients' IDs, which an error would put on the page.
+        data = data.call("reset_index", drop=True)
     # The models that are set beside the main one are fitted to the imputations too.
     compared = [name for model in (request.models or {}).values() for name in model.columns]
     further = [name for name in required if name in (*study.imputable_columns, *compared)]
@@ -211,8 +208,7 @@ def _find_groups(
     factors = (
         (variable, groups)
         for variable in people.cohort.design.formula.variables
-        if (groups := _groups_of(variable, scope)) is not None
-        and (len(groups.levels) == 2 or isinstance(scope.values(variable), Factor))
+        if (groups := _own_groups(variable, scope)) is not None
     )
     if chosen is None:
         return next(factors, (None, None))
@@ -230,15 +226,19 @@ def _groups_of_exposure(
 ) -> tuple[Expression | None, Factor | None]:
     """The exposure's own groups, or bands of a measurement. Bands cannot serve as arms."""
     scope, variable = people.scope(), exposure.variables[0]
-    groups = _groups_of(variable, scope)
-    if groups is not None and (
-        len(groups.levels) == 2 or isinstance(scope.values(variable), Factor)
-    ):
+    if (groups := _own_groups(variable, scope)) is not None:
         return variable, groups
     if request.received or request.subgroups or (bands := exposure.bands(people)) is None:
         return None, None
     groups = _groups_of(bands, scope)
     return None if groups is None else bands, groups
+
+
+def _own_groups(variable: Expression, scope: Scope) -> Factor | None:
+    """The groups of a factor or of a number with two values. Other numbers are measurements."""
+    if (groups := _groups_of(variable, scope)) is None:
+        return None
+    return groups if len(groups.levels) == 2 or isinstance(scope.values(variable), Factor) else None
 
 
 def _groups_of(variable: Expression, scope: Scope) -> Factor | None:
@@ -253,10 +253,6 @@ def _are_same_groups(one: Factor, other: Factor) -> bool:
     """Whether two factors put the same rows together, under whatever labels and in any order."""
     pairs = np.unique(one.codes * (MOST_GROUPS + 1) + other.codes)
     return len(pairs) == len(one.levels) == len(other.levels)
-
-
-def _find_cause(wanted: Hashable | None, people: Participants) -> Hashable | None:
-    return None if wanted is None else people.cohort.outcome.find_cause(wanted)
 
 
 def _find_unit(

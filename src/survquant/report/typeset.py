@@ -87,9 +87,8 @@ def limits(row: Row, base: float | None = None) -> list[float]:
 
 def has_interval(row: Row) -> bool:
     """Whether at least one limit is known. The other may be infinite, or NaN past follow-up."""
-    return (math.isfinite(row["lower"]) or math.isfinite(row["upper"])) and row["lower"] != row[
-        "upper"
-    ]
+    lower, upper = row["lower"], row["upper"]
+    return (math.isfinite(lower) or math.isfinite(upper)) and lower != upper
 
 
 def interval(row: Row, base: float | None = None) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from survquant.report.findings import OVERVIEW
 from survquant.report.typeset import Printed
 
 if TYPE_CHECKING:
@@ -63,7 +64,7 @@ def _blocks(report: "Report") -> Iterator[Any]:
     yield Part("formula", " ".join(report.formula.split()))
     yield Part("section", "Main findings")
     for heading, sentences in report.findings.items():
-        if heading == "Overview":
+        if heading == OVERVIEW:
             yield Part("paragraph", " ".join(sentences))
         else:
             yield Part("heading", heading)

@@ -19,7 +19,7 @@ def write(draft: Draft) -> None:
         if draft.study.request.replicates:
             with draft.attempt("the tests over all percentiles"):
                 _effect_tests(draft, fit)
-        # A model whose only term is the group factor is saturated, so it has no fit to check.
+        # With only an intercept and the groups, a model is saturated and has no fit to check.
         if (
             len(fit.value.design.terms) > 2
             or draft.study.group not in draft.study.formula.variables

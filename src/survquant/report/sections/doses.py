@@ -13,6 +13,7 @@ from survquant.report.exposure import round_quantiles
 from survquant.report.findings import Rank, allow_for_number
 from survquant.report.script import Step
 from survquant.report.sections.percentiles import (
+    FEW_TAUS,
     central_tau,
     claim_percentiles,
     quoted_taus,
@@ -27,8 +28,6 @@ from survquant.report.table_parts import (
     percentile_cell,
 )
 from survquant.report.typeset import Row
-
-_FEW_TAUS = 3
 
 
 def write(draft: Draft) -> None:
@@ -47,18 +46,15 @@ def write(draft: Draft) -> None:
                 _in_time(draft, column, f"dose_response_{place}", is_main=is_main)
 
 
-def chosen_doses(study: Study, column: str) -> dict[str, float | list[float]]:
-    """The options of `dose_response` for a table: round values across the middle 80%."""
-    doses = round_quantiles(study.participants, column, [0.1, 0.25, 0.5, 0.75, 0.9])
-    return {"reference": _reference(study, column), "doses": doses}
-
-
 def _reference(study: Study, column: str) -> float:
     return round_quantiles(study.participants, column, [0.5])[0]
 
 
 def at_doses(study: Study, fit: Step, column: str) -> Step:
-    return fit.call("dose_response", column, **chosen_doses(study, column)).call("table")
+    """A fit's table of effects at round values across the middle 80% of a column."""
+    doses = round_quantiles(study.participants, column, [0.1, 0.25, 0.5, 0.75, 0.9])
+    curve = fit.call("dose_response", column, reference=_reference(study, column), doses=doses)
+    return curve.call("table")
 
 
 def dose_table(
@@ -134,7 +130,7 @@ def claim_curve_of_ratios(
 def _in_time(draft: Draft, column: str, name: str, *, is_main: bool) -> None:
     study, fit, taus = draft.study, draft.models["quantiles"], shown_taus(draft)
     label, base = study.naming.column(column), log_base(draft)
-    if len(taus) > _FEW_TAUS:
+    if len(taus) > FEW_TAUS:
         taus = sorted({taus[len(taus) // 5], central_tau(draft)})
         fit = draft.model("at_two_taus", fit.call("at", taus))
     subject = f"{'Ratios of' if base else 'Differences in'} percentiles"
@@ -147,10 +143,7 @@ def _in_time(draft: Draft, column: str, name: str, *, is_main: bool) -> None:
             for tau in taus
         }
         caption = f"{subject}{f', in {study.wording.unit}' * (not base)}."
-        shown, notes = (
-            dose_table(study, column, parts, base),
-            _notes(study, in_time=True),
-        )
+        shown, notes = dose_table(study, column, parts, base), _notes(study, in_time=True)
         table = draft.table("percentile_doses", step, caption, shown, notes)
         claim_highest_dose(draft, column, table)
     columns = {"Percentile": percentile_cell} | typeset.test("Test for", "test")

@@ -195,7 +195,7 @@ def _fine_gray(draft: Draft) -> None:
     fit = draft.model("fine_gray", fit_fine_gray(study, study.adjusted("each")))
     draft.heading("Fine-Gray regression")
     draft.say(
-        f"A subdistribution hazard ratio above 1 means a higher cumulative incidence of "
+        "A subdistribution hazard ratio above 1 means a higher cumulative incidence of "
         f"{study.event_name}, whether through more of it or through fewer competing events."
     )
     shown = _ratios(draft, {"Ratio (95% CI)": fit})

@@ -14,13 +14,12 @@ from survquant.report.reader_notes import Setting
 from survquant.report.script import LIBRARY, Step
 from survquant.report.sections import doses
 from survquant.report.sections.hazards import fit_fine_gray
-from survquant.report.sections.percentiles import central_tau, fit_quantiles
+from survquant.report.sections.percentiles import FEW_TAUS, central_tau, fit_quantiles
 from survquant.report.study_kind import Study
 from survquant.report.table_parts import hazard_name, log_base
 from survquant.trials.formulas import join, spell_term
 from survquant.trials.participants import participants
 
-_FEW_TAUS = 3
 _MODELS_WITH_P = 2  # More leave no room for p-values, which the CSV file has.
 
 
@@ -90,7 +89,7 @@ def _in_time(study: Study, model: Formula) -> str:
 def _taus(draft: Draft) -> list[float]:
     """The user's own few percentiles, or else the early and central ones of the findings."""
     asked = draft.study.request.taus
-    if asked and len(asked) <= _FEW_TAUS:
+    if asked and len(asked) <= FEW_TAUS:
         return asked
     quoted = [tau for tau, rank in draft.quoted_taus.items() if rank != Rank.LATE_PERCENTILE]
     return sorted(quoted or [central_tau(draft)])
@@ -111,7 +110,7 @@ def compare(
     """The effects of some terms in several fits of one kind, which are given by their headings."""
     study = draft.study
     name = f"{stem}_{'percentiles' if kind == 'quantiles' else kind}"
-    if (column := curved_exposure(study)) and terms == study.main_terms:
+    if (column := study.curved_exposure) and terms == study.main_terms:
         return _compare_doses(draft, name, column, fits, caption)
     step = LIBRARY.call("compare_models", fits, terms=[term.name for term in terms])
     compared = draft.script.keep(name, step, noted=False)
@@ -119,12 +118,6 @@ def compare(
     shown = _headed(printed.cells, list(fits))
     shown = _narrowed(study, shown) if len(terms) == 1 else shown
     return Compared(name, compared.call("table"), caption, shown, list(printed.notes), compared)
-
-
-def curved_exposure(study: Study) -> str | None:
-    """The exposure's column, if its effect is a dose-response curve."""
-    assert study.exposure is not None
-    return study.exposure.column if study.exposure.is_curve(study.participants) else None
 
 
 def _headed(cells: pd.DataFrame, headings: list[str]) -> pd.DataFrame:

@@ -57,7 +57,7 @@ def _overview(study: Study, median_follow_up: str) -> str:
         words += f" ({sample.event_label})"
     if sample.weighted_subjects is not None and sample.weighted_events is not None:
         words += f", weighted to {counts(sample.weighted_subjects, sample.weighted_events)}"
-    # The follow-up is that of the complete cases.
+    # The median is of the complete cases, so it cannot stand beside the imputed counts.
     if median_follow_up not in ("", typeset.ABSENT) and not imputed:
         length = study.wording.amount(median_follow_up)
         words += f", over a median follow-up of {length}"
@@ -97,8 +97,9 @@ def _flow(draft: Draft) -> None:
         draft.methods.append(f"Rows were selected if {condition}.")
 
     def step(row: Row) -> str:
-        _, found, reason = f"|{row['step']}".partition("|with ")
-        return f"… with {study.participants.fault_words(reason)}" if found else row["step"]
+        if not row["step"].startswith("with "):
+            return row["step"]
+        return f"… with {study.participants.fault_words(row['step'].removeprefix('with '))}"
 
     dropped = sample.rows_dropped - sample.unselected
     overlap = sum(study.participants.faults.values()) > dropped
@@ -219,7 +220,7 @@ def _rates(draft: Draft) -> str:
 
 
 def _few_events(study: Study, rates: pd.DataFrame) -> list[str]:
-    """Name the groups whose few events are why intervals are wide or missing"""
+    """Name the groups whose few events are why intervals are wide or missing."""
     own = rates if study.cause is None else rates[rates["cause"] == study.cause]
     few = own[own["events"] < AMPLE_EVENTS]
     if few.empty:

@@ -13,7 +13,7 @@ from survquant.quantile.model import EARLY_SHARE, plotted_taus
 from survquant.report import sentences, typeset
 from survquant.report.comparisons import Comparison, is_spline
 from survquant.report.draft import Draft
-from survquant.report.findings import Rank
+from survquant.report.findings import CAUTIONS, Rank
 from survquant.report.script import Step
 from survquant.report.study_kind import MOST_COMPARISONS
 from survquant.report.table_parts import (
@@ -28,8 +28,8 @@ from survquant.report.table_parts import (
 )
 from survquant.report.typeset import Row
 
-_FEW_TAUS = 3
-_LARGE = 10_000
+FEW_TAUS = 3  # that can stand side by side in a table or a figure
+_LARGE_COHORT = 10_000
 _QUARTILES = [0.25, 0.5, 0.75]
 
 
@@ -38,11 +38,12 @@ def write(draft: Draft) -> None:
     draft.section("Percentiles" if study.cause is None else "Percentiles of event-free time")
     for one in study.comparisons:
         rank = Rank.ALWAYS if study.is_main(one.term) else Rank.OTHER_TERM
-        draft.find("Cautions", [one.caveat] * bool(one.caveat), rank)
+        draft.find(CAUTIONS, [one.caveat] * bool(one.caveat), rank)
     if not study.formula.terms:
         return
     if len(study.group_levels) > 2 or study.curved_columns:
-        draft.find(study.exposure_label, [])  # The test of the whole term leads its comparisons.
+        # An empty heading keeps the first place for the test of the whole term, which comes later.
+        draft.find(study.exposure_label, [])
     with draft.attempt("percentile regression"):
         _regression(draft)
 
@@ -142,8 +143,8 @@ def _fit_once(draft: Draft, formula: str) -> tuple[Step, Step]:
     """The fit at the taus of the tables, and at those of the plot. One bootstrap serves both."""
     study, taus = draft.study, draft.study.request.taus
     # A large cohort's usual taus already make a smooth curve.
-    is_large = study.participants.sample.rows_used > _LARGE
-    if draft.titles and not (is_large and (taus is None or len(taus) > _FEW_TAUS)):
+    is_large = study.participants.sample.rows_used > _LARGE_COHORT
+    if draft.titles and not (is_large and (taus is None or len(taus) > FEW_TAUS)):
         pilot = fit_quantiles(draft, formula, taus, replicates=0).value
         taus, drawn = pilot.taus.tolist(), plotted_taus(pilot.taus, pilot.model.usable_range)
         if len(drawn) > len(taus):
@@ -176,7 +177,7 @@ def _coefficient_plots(draft: Draft, fit: Step) -> None:
     if not titles:
         return
     cox: Step | bool = False
-    if study.is_follow_up:  # with the same terms, so usually the report's own Cox model too
+    if study.is_follow_up:  # The dashed line comes from a Cox model with this fit's own terms.
         formula = study.adjusted("any", fit.value.design.formula)
         cox = draft.script.keep("same_terms", study.fit("cox", formula), noted=False)
     effects = draft.drawing.call("percentile_effects", fit, cox=cox, fill=False)

@@ -115,10 +115,8 @@ def _periods(draft: Draft) -> None:
     fit = draft.model("by_period", study.fit("cox", study.adjusted(), time_effects=changes))
     # A period includes its end, and the last is read at the first event after its start.
     times = [*cuts, float(study.event_times[study.event_times > cuts[-1]].min())]
-    step, periods = (
-        fit.call("effects_at", times),
-        dict(zip(times, _named(study, cuts), strict=True)),
-    )
+    step = fit.call("effects_at", times)
+    periods = dict(zip(times, _named(study, cuts), strict=True))
     own = draft.faced(step.value[step.value["term"].isin([one.column for one in main])])
     columns = term_column(draft) | {
         "Period": lambda row: periods[row["time"]],

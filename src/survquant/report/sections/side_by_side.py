@@ -157,7 +157,7 @@ def _quote(draft: Draft, analysis: _Analysis, fits: dict[str, Step]) -> None:
     study, suffix = draft.study, f"_{analysis.name}"
     draft.findings.withdraw_main()
     draft.quoted = analysis.name
-    column = model_tables.curved_exposure(study)
+    column = study.curved_exposure
     for kind, fit in sorted(fits.items(), key=lambda pair: pair[0] != "quantiles"):
         if kind != "quantiles":
             claim_ratios(draft, kind, fit, study.main_terms, suffix)

@@ -10,7 +10,7 @@ from survquant.report.script import LIBRARY, Step
 from survquant.report.sections.adjustment import first_estimates
 from survquant.report.study_kind import Study
 from survquant.report.typeset import Cell
-from survquant.trials.formulas import join, spell_term, strata_as_factors
+from survquant.trials.formulas import join, spell_term
 
 _WEIGHTS = {
     "ate": "inverse probability of treatment weights",
@@ -67,7 +67,8 @@ def population(study: Study) -> str:
 
 def _estimate(study: Study) -> Step:
     formula = join(_treatment(study).spelling, study.confounders)
-    # The rows are already selected. With the condition, a remedy for poor overlap includes it.
+    # The rows are already selected. The condition is passed only so that the where= which an error
+    # suggests for poor overlap includes it. That is impossible if it reads an imputed column.
     where = study.request.where
     if where and study.imputed and study.imputed.value.gaps.keys() & parse_condition(where).columns:
         where = None
@@ -80,9 +81,7 @@ def _estimate(study: Study) -> Step:
 
 
 def _unbalanced_strata(study: Study) -> list[str]:
-    kept = {*strata_as_factors(study.design)[0], *study.formula.variables}
-    lost = [study.naming.quantity(part) for part in study.formula.strata if part not in kept]
-    lost += [study.naming.column(study.frailty)] if study.frailty else []
+    lost = study.lost_strata + ([study.naming.column(study.frailty)] if study.frailty else [])
     return [f"They do not balance {typeset.joined(lost, 'or')}."] if lost else []
 
 
