@@ -91,14 +91,18 @@ def refuse_censoring_flag(
 
 
 def refuse_unnamed_reasons(
-    values: Values, name: str, event: Bools, named: set[object], outcome_with: Callable[[str], str]
+    values: Values,
+    name: str,
+    event: Bools,
+    named: Iterable[object],
+    outcome_with: Callable[[str], str],
 ) -> None:
     """Refuse a test such as `CNSR != 1`, which takes further reasons for censoring for events.
 
     Where 0 is the event, every other code is censoring, unless the test has `named` it.
     """
-    counted = as_factor(values[np.flatnonzero(event)]).trimmed().levels
-    if 0 not in counted or not (others := [code for code in counted if code not in {0, *named}]):
+    counted, allowed = as_factor(values[np.flatnonzero(event)]).trimmed().levels, {0, *named}
+    if 0 not in counted or not (others := [code for code in counted if code not in allowed]):
         return
     column, codes = quote(name), ", ".join(spell_value(code, "'") for code in counted)
     raise InputError(
