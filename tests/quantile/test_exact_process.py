@@ -155,6 +155,24 @@ def test_thousands_of_tied_times_act_as_if_censoring_came_just_after_events(seed
     np.testing.assert_allclose(tied, apart, atol=0.01)
 
 
+def test_rounding_error_leaves_out_none_of_thousands_of_tied_rows():
+    """The signs of the covariates change only the order in which ties are passed."""
+    random = np.random.default_rng(272)
+    data = pd.DataFrame({name: random.random(8_000) < 0.25 for name in "ab"})
+    data["z"] = random.normal(size=len(data))
+    time = np.ceil(2 * np.exp(0.3 * data.a - 0.2 * data.z + random.normal(size=len(data))))
+    end = np.ceil(random.exponential(8, len(data)))
+    weight = random.exponential(size=len(data))
+    data = data.assign(time=np.minimum(time, end), event=time <= end, weight=weight)
+    first, second = (
+        sq.quantile_regression(
+            FORMULA, rows, taus=TAUS[:15], replicates=0, sampling_weights="weight"
+        ).coefficients
+        for rows in (data, data.assign(z=-data.z))
+    )
+    np.testing.assert_allclose(first, second * [1, 1, 1, -1], atol=1e-8)
+
+
 @pytest.mark.parametrize("shape", ["heavy tails", "rare level", "two clumps"])
 def test_nested_bands_miss_no_row(shape):
     """Without censoring, the share below the plane is tau along every covariate."""

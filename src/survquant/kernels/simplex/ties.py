@@ -17,7 +17,7 @@ from survquant.arrays import Floats
 from survquant.kernels.jit import step_kernel
 from survquant.kernels.simplex.arithmetic import dot, generic_number, heights, variable
 from survquant.kernels.simplex.band import Band, add_level, bring_forward, padded
-from survquant.kernels.simplex.vertex import ARTIFICIAL, Simplex, rebuild_band
+from survquant.kernels.simplex.vertex import ARTIFICIAL, Simplex, rebuild_band, refresh
 
 # Under magnification, the censoring term is this many times the offset, and not infinitely many.
 _CENSORING_FIRST = 1e6
@@ -82,6 +82,9 @@ def _is_before(major: Floats, minor: Floats, first: int, second: int) -> bool:
 def magnify(simplex: Simplex) -> None:
     """Turn to the program of the rows on the plane. The simplex must hold its own `rows`."""
     band, basis, state = simplex.band, simplex.basis, simplex.band.state[0]
+    # Only the magnified plane is refreshed from here on. Rounding error in the real one would build
+    # up from vertex to vertex, until some of the rows on it seemed to be off it.
+    refresh(simplex)
     for place in range(state.size):
         band.steps[place] = abs(band.residual[place]) * abs(band.sign[place])
     tied = bring_forward(band, state.size, state.tolerance)
