@@ -69,3 +69,14 @@ def test_the_grid_is_finer_in_a_large_cohort_so_that_its_bias_stays_within_the_e
     fits = fit, fit.refit(grid=0.01), fit.refit(grid=0.0005)
     own, plain, finest = (one.table()["estimate"].item() for one in fits)
     assert abs(own - finest) < 0.5 * error < plain - finest
+
+
+def test_the_grid_is_finer_if_most_drop_out_though_a_few_take_the_curve_far():
+    places = (np.arange(8_000) + 0.5) / 8_000
+    time, end = np.sqrt(-np.log(places)), -0.25 * np.log(places[np.arange(8_000) * 4_943 % 8_000])
+    data = pd.DataFrame({"time": np.minimum(time, end), "event": time <= end})
+    formula = "Surv(time, event) ~ 1"
+    fit = sq.quantile_regression(formula, data, taus=0.1, method="smoothed", replicates=0)
+    curve = sq.kaplan_meier(formula, data).percentiles(0.1).iloc[0]
+    own, plain = (one.table()["estimate"].item() for one in (fit, fit.refit(grid=0.01)))
+    assert abs(own - curve["estimate"]) < 0.5 * curve["std_error"] < plain - curve["estimate"]

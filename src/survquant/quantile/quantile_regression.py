@@ -22,7 +22,7 @@ from survquant.quantile.methods.grids import MAX_STEPS, GridProcess, read_grid
 from survquant.quantile.methods.laplace import Laplace, read_scale, scale_columns
 from survquant.quantile.methods.powell import Powell, read_limits
 from survquant.quantile.methods.smoothed import WIDE, SmoothedProcess, default_step, refinement
-from survquant.quantile.model import QuantileModel, observed_taus
+from survquant.quantile.model import QuantileModel
 from survquant.quantile.quantile_result import QuantileResult
 
 METHODS = ("auto", "exact", "portnoy", "peng-huang", "smoothed", "laplace", "powell")
@@ -74,7 +74,8 @@ class Method:
             step, parts, subjects = self.grid, 1, cohort.sample.subjects
             if step is None:
                 parts = refinement(cohort.sample.events)
-                step = max(default_step(observed_taus(cohort)[1]) / parts, 1 / MAX_STEPS)
+                failing = float(np.average(cohort.outcome.event, weights=cohort.weights))
+                step = max(default_step(failing) / parts, 1 / MAX_STEPS)
             return SmoothedProcess(exact, read_grid(step, subjects), self.is_for_width, parts)
         grid = read_grid(self.grid, cohort.sample.subjects)
         return GridProcess(exact, grid, self.name == "portnoy")

@@ -27,9 +27,13 @@ WIDE = 30  # coefficients
 _COARSER, _LARGE_CELLS = 5, 50_000
 
 
-def default_step(reach: float) -> float:
-    """0.01, or less if events are rare. A row that is censored in a step counts for all of it."""
-    return 0.01 / min(2 ** np.ceil(np.log2(max(0.01 * _LEAST_STEPS / reach, 1))), 1024)
+def default_step(failing: float) -> float:
+    """0.01, or less if the share of the subjects who are seen to fail is small.
+
+    A row that is censored in a step counts for all of it, so a step must censor few of those at
+    risk. Most have left by the time that tau reaches that share, however far the last few take it.
+    """
+    return 0.01 / min(2 ** np.ceil(np.log2(max(0.01 * _LEAST_STEPS / failing, 1))), 1024)
 
 
 def refinement(events: float) -> int:
