@@ -62,6 +62,22 @@ def test_estimates_are_those_of_complete_follow_up(call, formula, complete, opti
     assert "Dropout depends on the risk" in repr(fit)
 
 
+def test_half_of_the_cohort_may_leave_on_one_day():
+    data = cohort(20_000)
+    leaves = np.random.default_rng(1).random(len(data)) < special.expit(0.5 + data["frailty"])
+    end = np.where(leaves, 0.3, 3)
+    data = data.assign(time=np.minimum(data["whole"], end), event=data["whole"] <= end)
+    truth, ignoring, allowing = (
+        way(sq.kaplan_meier, formula, data).at(1)["estimate"]
+        for way, formula in (
+            (as_known, "Surv(whole) ~ arm"),
+            (as_known, OUTCOME),
+            (weighted, OUTCOME),
+        )
+    )
+    assert (np.abs(allowing - truth) < np.abs(ignoring - truth) / 4).all()
+
+
 @pytest.mark.parametrize(
     ("data", "formula"),
     [

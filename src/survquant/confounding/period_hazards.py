@@ -1,4 +1,4 @@
-"""A hazard that is the Nelson-Aalen curve's, times a log-linear ratio in each of a few periods.
+"""A hazard that is the Kaplan-Meier curve's, times a log-linear ratio in each of a few periods.
 
 Time is measured by that curve, so the fit depends only on the order of the times. Rows lie along
 the last axis of every array.
@@ -37,12 +37,20 @@ class Endings:
 
     @cached_property
     def _steps(self) -> Floats:
+        """The hazard that each time adds for a row that outlasts it, and for one that ends there.
+
+        Tied endings count as if they came one after another, as in Efron's method. Otherwise the
+        ratio would be far too near 1 where many leave on one day.
+        """
         line, weights = self.line, self.weights
         at_risk = line.total_at_risk(weights) - line.total_leaving(weights * self.forestalled)
-        return ratio(line.total_leaving(weights * self.ends), at_risk)
+        share = ratio(line.total_leaving(weights * self.ends), at_risk).clip(0, 1)
+        whole = -np.log1p(-share * (share < 1))
+        return np.array([whole, ratio(share - (1 - share) * whole, share)])
 
     def _expected(self, steps: Floats) -> Floats:
-        return self.line.accrued(steps) - self.forestalled * steps[self.line.last]
+        whole, own = steps[:, self.line.last]
+        return self.line.accrued(steps[0]) - self.forestalled * whole - self.ends * (whole - own)
 
     def residuals(self) -> Floats:
         """The weighted martingale residuals if every row has the same hazard."""
