@@ -71,3 +71,11 @@ def test_ulimit_counts():
         "resource.setrlimit(resource.RLIMIT_AS, (10**9, 10**9)); print(free_bytes())"
     )
     assert 0 < float(subprocess.check_output([sys.executable, "-c", code])) < 1e9
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux says which pages are a file's")
+def test_the_cached_pages_of_a_mapped_file_take_no_room(tmp_path):
+    np.ones(40_000_000, dtype=np.int8).tofile(tmp_path / "markers")
+    markers, before = np.memmap(tmp_path / "markers", mode="r"), memory.free_bytes()
+    assert markers[::1_000].all()
+    assert before - memory.free_bytes() < 10_000_000

@@ -28,7 +28,9 @@ def free_bytes() -> float:
 
     process = psutil.Process()
     used = process.memory_info()
-    rooms = [limit - used.rss for limit in (psutil.virtual_memory().total, *_container_limits())]
+    # Linux counts the cached pages of mapped files as resident, but gives them up when asked.
+    held = used.rss - getattr(used, "shared", 0)
+    rooms = [limit - held for limit in (psutil.virtual_memory().total, *_container_limits())]
     if psutil.LINUX:
         for kind, taken in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
             if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
