@@ -5,6 +5,7 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
@@ -12,6 +13,8 @@ from scipy import stats
 
 import survquant as sq
 from survquant.screening.discovery import inflation_factor, q_values
+from survquant.screening.growing_columns import GrowingNumbers, GrowingText
+from survquant.screening.screen_table import repeated_names
 
 FORMULA = "Surv(time, event) ~ 1"
 
@@ -59,8 +62,29 @@ def test_table_and_top(study):
     assert result.table()["p_value"].max() <= 1
 
 
+def test_growing_columns_hold_what_they_were_given_whatever_room_they_had():
+    words = pa.chunked_array([["", "rs1", "é"], ["a much longer name", ""]])
+    for room in (0, 3, 100):
+        text, numbers = GrowingText(room), GrowingNumbers(float, room)
+        for start in range(5):
+            text.extend(words[start:])
+            numbers.extend(np.arange(start, 5))
+        places = numbers.finish().astype(int)
+        assert places.tolist() == [at for start in range(5) for at in range(start, 5)]
+        assert text.finish().to_pylist() == words.take(places).to_pylist()
+
+
+def test_repeated_names_are_found_however_far_apart():
+    names = pd.Series(["", *(f"rs{at}" for at in range(70_000))])
+    assert repeated_names(names) == []
+    assert repeated_names(pd.concat([names, pd.Series(["rs12", "sr21", "rs12", ""])])) == [
+        "rs12",
+        "",
+    ]
+
+
 def test_false_discovery_rates_are_scipys_among_the_tested():
-    p_values = np.random.default_rng(0).random(500).round(3) ** 3
+    p_values = np.random.default_rng(0).random(100_000).round(3) ** 3
     p_values[::7] = np.nan
     rates, tested = q_values(p_values), ~np.isnan(p_values)
     assert_allclose(rates[tested], stats.false_discovery_control(p_values[tested]))

@@ -5,19 +5,25 @@ from scipy import special
 
 from survquant.arrays import Floats
 
+_RANKED_AT_ONCE = 1 << 16
 
-def q_values(p_values: Floats) -> Floats:
+
+def q_values(p_values: Floats, out: Floats | None = None) -> Floats:
     """Benjamini and Hochberg's false-discovery rates, among the p-values that are not NaN.
 
     SciPy's version refuses NaN, is three times slower, and takes longer to import than a Cox
     screen of a methylation array takes to run.
     """
-    missing = np.isnan(p_values)
-    tested = len(p_values) - np.count_nonzero(missing)
-    # NumPy's fastest sort is not used on an array with NaN in it.
-    falling = np.argsort(np.where(missing, np.inf, p_values))[:tested][::-1]
-    rates = np.full(len(p_values), np.nan)
-    rates[falling] = np.minimum.accumulate(p_values[falling] * (tested / np.arange(tested, 0, -1)))
+    rates = np.empty(len(p_values)) if out is None else out
+    np.fmin(p_values, np.inf, out=rates)  # NumPy's fastest sort is not used where there is NaN
+    tested = np.count_nonzero(rates < np.inf)
+    falling, least = np.argsort(rates)[:tested][::-1], 1.0
+    rates.fill(np.nan)
+    for start in range(0, tested, _RANKED_AT_ONCE):
+        rows = falling[start : start + _RANKED_AT_ONCE]
+        bounds = p_values[rows] * (tested / (tested - start - np.arange(len(rows))))
+        rates[rows] = np.minimum.accumulate(np.minimum(bounds, least))
+        least = rates[rows[-1]]
     return rates
 
 

@@ -1,6 +1,5 @@
 """One outcome against many features."""
 
-from collections import deque
 from collections.abc import Collection, Hashable
 from dataclasses import replace
 from typing import Any
@@ -140,15 +139,11 @@ def screen(
         settings |= {"transform": transform, "layer": layer}
         saved = Checkpoint.open(checkpoint, inputs, features, settings)
     chunks = screen_features(inputs, prepared, executor, saved)
-    if (count := inputs.count) is None:
-        waiting = deque(chunks)
-        count = sum(len(names) for names, _ in waiting)
-        chunks = (waiting.popleft() for _ in range(len(waiting)))  # each is freed once it is copied
-    if not count:
+    names, table = tabulate(chunks, inputs.count, prepared, places)
+    if not len(names):
         asked = "" if wanted is None else f" named {listing(wanted)}. Check keep and genes"
         enough = f" with at least {min_carriers:,} carriers" * bool(min_carriers)
         raise InputError(f"The matrix has no features{enough}{asked}.")
-    names, table = tabulate(chunks, count, prepared, places)
     return ScreenResult(
         formula=formula,
         sample=inputs.cohort.sample.after(selection),

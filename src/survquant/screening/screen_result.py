@@ -29,6 +29,7 @@ from survquant.screening.method import (
     sort_keys,
     strongest,
 )
+from survquant.screening.screen_table import repeated_names
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -293,10 +294,8 @@ class ScreenResult(Result):
 
     def notes(self) -> list[str]:
         lines = list(self._remarks)
-        names = self._table["feature"].head(self.n_features)
-        if names.nunique() < len(names):
-            repeated = listing(names[names.duplicated()].unique())
-            lines.append(f"Features that share a name are tested separately: {repeated}.")
+        if repeated := repeated_names(self._table["feature"].iloc[: self.n_features]):
+            lines.append(f"Features that share a name are tested separately: {listing(repeated)}.")
         for at, status in enumerate(self._status):
             where = f"{self._label(at)}: " if self.column_taus else ""
             lines += [f"{where}{sentence}" for sentence in self._findings(at)]
