@@ -22,6 +22,12 @@ def contents(folder):
     return {file.name: file.read_bytes() for file in folder.iterdir()}
 
 
+def test_a_duration_keeps_its_unit_in_csv(tmp_path):
+    table = pd.DataFrame({"id": [1, 2], "followed": pd.to_timedelta([1.5, None], unit="D")})
+    sq.export(table, tmp_path / "table.csv")
+    assert (tmp_path / "table.csv").read_text().splitlines()[1:] == ['1,"1 days 12:00:00"', "2,"]
+
+
 def test_csv_cells_cannot_run_and_numbers_stay_numbers():
     labels = ["=1+1", "+x", "-x", "@x", " =x", "\tx", "-1.5", "a=b", None]
     table = pd.DataFrame({"=name": labels, "kind": pd.Categorical(labels), "value": -0.25})

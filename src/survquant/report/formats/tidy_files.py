@@ -16,7 +16,7 @@ _FORMULA = r"^(\s*[-=+@\x{FF0D}\x{FF1D}\x{FF0B}\x{FF20}]|[\t\r\n])"
 def tidy_bytes(table: pd.DataFrame, suffix: str) -> bytes:
     names = pa.array([str(name) for name in table.columns], pa.string())
     is_parquet, file = suffix == ".parquet", io.BytesIO()
-    columns = [_as_arrow(column, has_lists=is_parquet) for _, column in table.items()]
+    columns = [_as_arrow(column, is_parquet=is_parquet) for _, column in table.items()]
     if is_parquet:
         from pyarrow import parquet
 
@@ -28,7 +28,7 @@ def tidy_bytes(table: pd.DataFrame, suffix: str) -> bytes:
     return file.getvalue()
 
 
-def _as_arrow(column: pd.Series, *, has_lists: bool) -> pa.Array:
+def _as_arrow(column: pd.Series, *, is_parquet: bool) -> pa.Array:
     """Cells for which the file has no type, such as intervals or mixed labels, become text."""
     with suppress(pa.ArrowException, OverflowError):
         values = pa.array(column, from_pandas=True)
@@ -36,7 +36,12 @@ def _as_arrow(column: pd.Series, *, has_lists: bool) -> pa.Array:
             values = values.dictionary_decode()
         kind = values.type
         is_plain = pa.types.is_primitive(kind) or pa.types.is_decimal(kind) or _is_text(kind)
-        if is_plain or (has_lists and kind.num_fields):
+        # In text, Arrow would write a duration as a count with no unit.
+        if (
+            (is_plain or kind.num_fields)
+            if is_parquet
+            else is_plain and not pa.types.is_duration(kind)
+        ):
             return values
     # NumPy would abridge a long array.
     cells = (cell.tolist() if isinstance(cell, np.ndarray) else cell for cell in column)
