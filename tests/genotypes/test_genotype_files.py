@@ -63,6 +63,7 @@ def test_a_model_counts_its_own_alleles_in_new_genotypes(data, copies):
     fits = (
         screen(data, FILES / "calls.pgen").joint_model(3, splits=1),
         sq.penalised(FORMULA, data, FILES / "calls.pgen", id="id", penalty=0.02),
+        sq.quantile_forest(FORMULA, data, features=FILES / "calls.pgen", id="id", trees=10),
     )
     sites = pd.read_csv(FILES / "calls.bim", sep="\t", header=None)
 
@@ -75,7 +76,10 @@ def test_a_model_counts_its_own_alleles_in_new_genotypes(data, copies):
         return fit.predict_survival(data, 300, features=copies / "new.bed")
 
     for fit in fits:
-        fit.save(copies / "model")
+        if hasattr(fit, "save"):
+            fit.save(copies / "model")
+        else:
+            (copies / "model").write_bytes(pickle.dumps(fit))
         saved = sq.load(copies / "model")
         expected = fit.predict_survival(data, 300, features=FILES / "calls.pgen")
         assert_frame_equal(predictions(saved, 2 - simulated.counts(), sites[[5, 4]]), expected)

@@ -209,7 +209,7 @@ def test_repeated_and_clashing_names_stay_apart(study):
         ({"penalty": 0}, "positive number"),
         ({"penalty": {"rna": 1}}, "each kind"),
         ({"taus": 0.5}, "no taus"),
-        ({"keep": ["nothing"]}, "No feature varies"),
+        ({"keep": ["nothing"]}, "No feature is named in keep=, which has 'nothing'"),
         ({"where": "event == 0 or time < 0.5"}, "Tuning needs 5"),
         ({"model": "quantile", "taus": 0.99}, "does not reach 0.99"),
     ],

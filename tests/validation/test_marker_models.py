@@ -194,3 +194,39 @@ def test_a_penalised_model_validates_by_folds_and_on_new_patients(study, model):
         assert first(result)["lower"] > 0.5  # better than chance
         assert not any("unscored" in note or "failed" in note for note in result.notes())
         assert result.sample.rows_dropped == 0
+
+
+def test_hits_cannot_be_cross_validated_in_the_patients_who_chose_them(study):
+    screen = sq.screen(CLINICAL, *study[:2], id="id")
+    both, names = screen.data(3), screen.markers(3)
+    hits, clinical = sq.cox(" + ".join([CLINICAL, *names]), both), sq.cox(CLINICAL, both)
+    forest = sq.quantile_forest(CLINICAL, both, features=names, trees=5)
+    for fit, rival in ((hits, None), (forest, None), (clinical, hits)):
+        with pytest.raises(sq.InputError, match="A screen of these patients chose"):
+            fit.validate(against=rival)
+    assert first(clinical.validate(repeats=1))["estimate"] > 0.5
+    narrowed = sq.screen(CLINICAL, *study[:2], id="id", keep=screen.top(9)["feature"])
+    assert "the same 9 features" in repr(narrowed.joint_model(2, splits=1).validate(repeats=1))
+
+
+def test_a_saved_joint_model_notices_markers_on_another_scale(study, joint, tmp_path):
+    joint.save(tmp_path / "model")
+    model, (new, features) = sq.load(tmp_path / "model"), study[2:]
+    for shift in (0, 3):
+        said = repr(model.validate(new, features=features + shift))
+        notes = model.predict_survival(new, 1, features=features + shift)["note"]
+        assert {"another scale" in text for text in (said, *notes)} == {shift > 0}
+
+
+def test_the_command_cross_validates_among_the_features_of_a_file(study, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    data, features = study[:2]
+    data.to_csv("data.csv", index=False)
+    features.to_csv("ours.csv")
+    features.iloc[:40, :40].to_csv("theirs.csv")
+    words = "--id id --keep theirs.csv --penalty 0.1 --table cross-validate --times 1"
+    ran = CliRunner().invoke(
+        app, ["fit", "penalised", "data.csv", CLINICAL, "ours.csv", *words.split()]
+    )
+    assert "the same 40 features" in ran.output
+    assert "concordance gain" in ran.output

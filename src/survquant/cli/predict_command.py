@@ -53,6 +53,8 @@ def predict(
     for why, count in selection.reasons.items():
         terminal.say(f"Rows of DATA left out: {count:,} with {why}.", aside=True)
     new = selection.frame
+    if id is None and matrices and fit.named.get("id") in new:
+        id = fit.named["id"]
     if id is not None:
         new = new.set_axis(series(new, id))
         if matrices and (own := fit.named.get("id")):  # the model matches by its name for the IDs

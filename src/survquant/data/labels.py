@@ -21,6 +21,7 @@ NO_ANSWER = (
 """A pattern for the words by which a value label, in lower case, says that there is no value."""
 
 _VARIABLES, _VALUES, _FACTORS = "variable_labels", "value_codes", "labelled_factors"
+_SCREENED = "screened_columns"
 
 
 class _Shared(dict[str, Any]):
@@ -37,6 +38,15 @@ def noted(frame: pd.DataFrame, *notes: str) -> pd.DataFrame:
     """Add, in place, sentences on what the reader of a file added or left out."""
     frame.attrs["notes"] = [*frame.attrs.get("notes", []), *notes]
     return frame
+
+
+def mark_screened(frame: pd.DataFrame, columns: list[str]) -> None:
+    """Mark, in place, the columns that were chosen for their tie to these patients' outcomes."""
+    frame.attrs[_SCREENED] = [*screened_columns(frame), *columns]
+
+
+def screened_columns(frame: pd.DataFrame) -> list[str]:
+    return list(frame.attrs.get(_SCREENED, ()))
 
 
 def with_attrs_of(joined: pd.DataFrame, first: pd.DataFrame, added: pd.DataFrame) -> pd.DataFrame:

@@ -147,7 +147,7 @@ def find_samples(candidates: Sequence[pa.Array], ids: pa.Array) -> int:
         raise InputError(
             f"No sample of the features matches an ID. The IDs begin {listing(ids[:3].to_pylist())}"
             f", and the features' labels begin {seen or 'with nothing'}. IDs match as text, so 007 "
-            "is not 7: read the table with read_table, and check the ID column."
+            "is not 7: check the ID column, read it with read_table, and write the IDs alike."
         )
     best, *others = sorted(range(len(shares)), key=lambda at: -shares[at])
     if others and 2 * shares[others[0]] > shares[best]:

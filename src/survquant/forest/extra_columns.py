@@ -20,12 +20,16 @@ MAX_VALUES = 200_000_000
 
 @dataclass(frozen=True)
 class Features:
-    """`values` is features by subjects, and `rows` has those subjects' positions in the data."""
+    """`values` is features by subjects, and `rows` has those subjects' positions in the data.
+
+    `preparation` is how a model of these features must read them for new subjects.
+    """
 
     names: tuple[str, ...]
     values: Floats
     rows: Ints
     notes: tuple[str, ...] = ()
+    preparation: Preparation = AS_STORED
 
 
 def is_names(features: Any) -> bool:
@@ -79,9 +83,14 @@ def from_matrix(
     if keep is not None:
         places = pd.Index(names).get_indexer(pd.Index(keep))
         if absent := [name for name, place in zip(keep, places, strict=True) if place < 0]:
-            raise InputError(f"The matrix lacks {listing(absent)}, which the model needs.")
+            raise InputError(
+                f"The matrix lacks {listing(absent)}, which the model needs. If they were not "
+                "measured, fit again to the features that both cohorts have."
+            )
         names, values = list(keep), values[places]
-    return Features(tuple(names), values, source.match.rows, tuple(recount(source.match).notes()))
+    notes = tuple(recount(source.match).notes())
+    kept = preparation if keep is not None else source.preparation_for(names)
+    return Features(tuple(names), values, source.match.rows, notes, kept)
 
 
 def _check_names(names: Sequence[str], rows: int) -> None:

@@ -15,12 +15,14 @@ from survquant.data.arguments import read_count, read_numbers, read_taus
 from survquant.data.cohort import Cohort
 from survquant.data.columns import Frame, as_frame
 from survquant.data.design import Design
+from survquant.data.labels import with_attrs_of
 from survquant.data.outcome import outcome_terms
 from survquant.errors import InputError
 from survquant.forest.byte_ranks import decode, encode
 from survquant.forest.extra_columns import Features, from_columns, from_matrix
 from survquant.forest.trees import Forest
 from survquant.inference.display import format_number
+from survquant.io.transforms import AS_STORED, Preparation
 from survquant.regression.curve import Curve
 from survquant.regression.point_curves import point_curves
 from survquant.regression.population import Population
@@ -50,6 +52,7 @@ class ForestResult(Predictor):
         index: The labels of the fitted rows.
         matrix_id: The column of IDs, if the features came from a matrix of their own.
         growth: The options by which the trees were grown.
+        preparation: How a new matrix is read, so that genotypes count the same alleles.
     """
 
     taus: Floats
@@ -66,6 +69,7 @@ class ForestResult(Predictor):
     input_notes: tuple[str, ...]
     cohort: Cohort | None = None
     growth: dict[str, Any] | None = None
+    preparation: Preparation = AS_STORED
 
     @property
     def title(self) -> str:
@@ -243,7 +247,7 @@ class ForestResult(Predictor):
         frame, forest, first = self._own_cohort().frame(), self.forest, len(self.design.names)
         values = decode(forest.data.ranks[first:, forest.places], forest.edges[first:])
         features = pd.DataFrame(values.T, frame.index, list(self._feature_names))
-        return pd.concat([frame, features], axis=1)
+        return with_attrs_of(pd.concat([frame, features], axis=1), frame, features)
 
     def _recipe(self, features: Any) -> Recipe:
         options: dict[str, Any] = {"taus": self.taus, "features": list(self._feature_names)}
@@ -268,7 +272,7 @@ class ForestResult(Predictor):
         names = self._feature_names
         if matrix is None:
             return from_columns(frame, names)
-        return from_matrix(frame, matrix, self.matrix_id, names)
+        return from_matrix(frame, matrix, self.matrix_id, names, self.preparation)
 
 
 def _tidy(

@@ -122,6 +122,7 @@ def quantile_forest(
         input_notes=(*extra.notes, *imputed),
         cohort=cohort,
         growth={"trees": trees, "leaf_size": leaf_size, "candidates": candidates, "seed": seed},
+        preparation=extra.preparation,
     )
 
 

@@ -19,8 +19,8 @@ from survquant.data.samples import as_text
 from survquant.errors import InputError, listing
 from survquant.io.saved_models import saveable
 from survquant.io.transforms import AS_STORED, Preparation
-from survquant.penalised_models.new_values import NewValues
 from survquant.penalised_models.store import ONE_KIND, Standardised, Store, by_kind, read_store
+from survquant.regression.new_values import NewValues
 from survquant.screening.added_terms import unused_name
 
 
@@ -120,7 +120,8 @@ class Markers:
     def _filled(self, values: Floats, known: Bools) -> NewValues:
         gaps = np.isnan(values)
         values = np.where(gaps & known[:, None], self.means, values)
-        return NewValues(values, gaps, self.means, self.deviations)
+        kinds = None if set(self.kinds) == {ONE_KIND} else self.kinds
+        return NewValues(values, gaps, self.means, self.deviations, kinds)
 
     def _matrices(self, features: Any) -> dict[str, Any]:
         given, kinds = by_kind(features), list(dict.fromkeys(self.kinds))

@@ -18,12 +18,12 @@ from survquant.inference.recipe import if_picklable
 from survquant.inference.wald import ChiSquare
 from survquant.penalised_models import after_selection
 from survquant.penalised_models.kept_markers import Markers
-from survquant.penalised_models.new_values import NewValues
 from survquant.penalised_models.shrunk import NO_INTERVAL, Shrunk
 from survquant.penalised_models.store import ONE_KIND, Store, read_preparations, read_store
 from survquant.penalised_models.training import Training, read_training
 from survquant.regression.curve import Curve
 from survquant.regression.fitted_regression import Regression
+from survquant.regression.new_values import NewValues
 from survquant.regression.point_curves import PointCurve
 from survquant.regression.population import Population
 from survquant.regression.predictor import Prognosis, Recipe
@@ -113,9 +113,9 @@ class PenalisedFit(Regression):
     def _recipe(self, features: Any) -> Recipe:
         # A fold predicts only for the store's own patients, so it must not read the source again.
         store = replace(self._held_store(features), source=None)
-        return Recipe(
-            self.cohort.frame(), lambda rows: self.refit(rows, features=store, where=None), store
-        )
+        refit = partial(self.refit, features=store, where=None)
+        among = None if store.keep is None else len(store.all_names)
+        return Recipe(self.cohort.frame(), refit, store, kept_features=among)
 
     def _training(self, features: Any) -> Training:
         store, taus = self._held_store(features), self.fitted_taus
@@ -147,7 +147,7 @@ class PenalisedFit(Regression):
     ) -> Prognosis:
         found = self._find(new, features)
         prognosis = super()._prognosis(new, found, times, taus)
-        return replace(prognosis, cautions=partial(found.cautions, self._markers.kinds))
+        return replace(prognosis, cautions=found.cautions)
 
     def _predict(self, answer: Any, new: Frame | None, features: Any, *asked: Any) -> pd.DataFrame:
         if new is None or not self.markers:
@@ -155,11 +155,8 @@ class PenalisedFit(Regression):
         found = self._find(new, features)
         table = super()._predict(answer, new, found, *asked)
         each = len(table) // max(len(found.values), 1)
-        cautions = found.cautions_by_row(self.sample.subjects).repeat(each)
-        is_cautioned = (cautions != "") & table["estimate"].notna()
         notes = table["note"].mask(found.gaps.all(axis=1).repeat(each), "no marker has a value")
-        before = (notes + "; ").mask(notes == NO_INTERVAL, "")
-        return table.assign(note=notes.mask(is_cautioned, before + cautions))
+        return found.noted(table.assign(note=notes), self.sample.subjects, NO_INTERVAL)
 
     def with_markers(self, new: Frame | None = None, *, features: Any = None) -> pd.DataFrame:
         """Some patients with the model's markers as columns, and their gaps filled.
@@ -329,7 +326,7 @@ class PenalisedFit(Regression):
         """
         store, tables = self._held_store(options.pop("features", None)), []
         given = self.penalties if self._tuning is None else None
-        clinical = self.refit(features=store, penalty=_KEEPS_NONE)
+        clinical = self._without_markers(store)
         choices = [[kind] for kind in store.names] + [list(store.names)] * (len(store.names) > 1)
         for kinds in choices:
             penalty = given and {kind: given[kind] for kind in kinds}
@@ -339,6 +336,10 @@ class PenalisedFit(Regression):
             tables.append(gains)
         names = {"this_model": "with_kind", "other": "clinical", "estimate": "gain"}
         return pd.concat(tables, ignore_index=True).rename(columns=names)
+
+    def _without_markers(self, features: Any = None) -> Self:
+        """The same model of the same patients, with the formula's terms alone."""
+        return self.refit(features=self._held_store(features), penalty=_KEEPS_NONE)
 
     def _shown_markers(self, top: int) -> int:
         if not self.markers:

@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from survquant.arrays import Floats
-from survquant.data.arguments import read_count, read_taus
+from survquant.data.arguments import as_names, read_count, read_taus
 from survquant.data.columns import Frame
 from survquant.data.imputed import Imputed
 from survquant.errors import InputError, check_choice, listing
@@ -110,10 +110,13 @@ def penalised(
     whole, kinds, curve = training.path(), list(training.store.names), None
     remarks = []
     for at, kind in enumerate(kinds):
+        none = f"No feature{f' of the kind {kind!r}' * (len(kinds) > 1)}"
+        if keep is not None and not len(training.store.names[kind]):
+            raise InputError(f"{none} is named in keep=, which has {listing(as_names(keep))}.")
         if not whole.view.inverses[training.store.kinds == at].any():
             raise InputError(
-                f"No feature{f' of the kind {kind!r}' * (len(kinds) > 1)} varies among these "
-                f"patients. Check the matrix{' and keep=' * (keep is not None)}."
+                f"{none} varies among these patients. Check the matrix"
+                f"{' and keep=' * (keep is not None)}."
             )
     if penalty is None:
         folds = min(folds, len(training.deck.copies))

@@ -151,6 +151,7 @@ def plot_curve_panels(
     size = (8.0, 3.3 * -(-len(panels) // 2)) if len(panels) > 1 else None
     figure, cells = _layout(len(panels), most, 0, size)
     everything = pd.concat([panel.table for panel in panels])
+    least = everything["estimate"].min()
     for panel, (axes, below) in zip(panels, cells, strict=True):
         table = panel.table
         if (table["censored"] > 0).sum() > _MOST_MARKS:
@@ -164,8 +165,7 @@ def plot_curve_panels(
                 steps=True,
             )
         _frame(axes, everything, None, probability=True)
-        # With rare events, a full axis would hide the gaps between the curves.
-        if (least := table["estimate"].min()) > 0.5:
+        if least > 0.5:  # with rare events, a full axis would hide the gaps
             room = 1.3 * (1 - least) or 1
             axes.set_ylim(1 - room, 1 + 0.02 * room)
         axes.set(xlabel=literal(xlabel), ylabel=literal(ylabel))

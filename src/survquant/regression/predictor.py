@@ -96,6 +96,7 @@ class Recipe:
         is_flexible: Whether it can follow its own patients closely even without markers.
         shortcut: From the times at which it is judged to refits that skip the formula.
         complete: From held-out rows to the same rows with their gaps filled, for a pooled model.
+        kept_features: If `keep=` narrowed the features before any refit, how many it left.
     """
 
     data: pd.DataFrame
@@ -104,6 +105,7 @@ class Recipe:
     is_flexible: bool = False
     shortcut: Callable[[Floats], Shortcut] | None = None
     complete: Callable[[pd.DataFrame], pd.DataFrame] | None = None
+    kept_features: int | None = None
 
 
 class NoMarkersError(InputError):

@@ -11,6 +11,7 @@ import pandas as pd
 
 import survquant as sq
 from survquant.arrays import Floats, Ints
+from survquant.data.labels import mark_screened
 from survquant.data.missing_codes import checked_columns, mark_checked
 from survquant.data.naming import Naming, with_labels
 from survquant.errors import InputError, listing
@@ -59,6 +60,8 @@ class Hits:
         frame = pd.concat([patients, values], axis=1)
         frame.attrs = dict(patients.attrs)
         mark_checked(frame, [*checked_columns(patients), *names])
+        if len(names) < self.screened:
+            mark_screened(frame, list(names))
         labels = {name: its for name, its in zip(names, self.titles, strict=True) if name != its}
         return with_labels(frame, labels) if labels else frame
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain
 from os import PathLike
 from typing import Any, ClassVar, Self
@@ -13,7 +14,7 @@ from numpy.typing import ArrayLike
 from survquant.arrays import Floats
 from survquant.data.arguments import read_numbers
 from survquant.data.cohort import Sample
-from survquant.data.columns import Frame, as_frame
+from survquant.data.columns import Frame, as_frame, read_numeric
 from survquant.data.design import Design
 from survquant.errors import InputError, listing
 from survquant.forest.extra_columns import from_matrix
@@ -21,6 +22,7 @@ from survquant.io import saved_models
 from survquant.io.transforms import AS_STORED, Preparation
 from survquant.regression.curve import Curve
 from survquant.regression.fitted_regression import Regression
+from survquant.regression.new_values import NewValues
 from survquant.regression.population import Population
 from survquant.regression.predictor import NO_RECIPE, Predictor, Prognosis, Recipe
 from survquant.screening.added_terms import formula_name
@@ -61,6 +63,7 @@ class Signature(Predictor):
         _fits: For each percentile, those two models. A fold of a validation has only the first.
         _labels: The name in the matrix of each column that holds a marker.
         _preparation: The layer and transform that new patients' features need.
+        _scales: The markers' means and standard deviations in the fit, as two rows.
         _chosen: The patients and their features. A saved model has none.
     """
 
@@ -71,15 +74,19 @@ class Signature(Predictor):
     _labels: dict[str, str]
     _chosen: Chosen | None
     _preparation: Preparation = field(default=AS_STORED, kw_only=True)
+    _scales: Floats | None = field(default=None, kw_only=True)
 
     SAVED: ClassVar[tuple[str, ...]] = (
-        *("formula", "sample", "design", "time_label", "named", "_fits", "_labels", "_preparation"),
+        *("formula", "sample", "design", "time_label", "named", "_fits", "_labels"),
+        *("_preparation", "_scales"),
     )
 
     @staticmethod
     def fields_of(chosen: Chosen, fits: Fits, sample: Sample) -> dict[str, Any]:
         inputs = chosen.inputs
         used = {name for fit, *_ in fits for name in fit.design.formula.columns}
+        labels = {name: its for name, its in chosen.markers.labels.items() if name in used}
+        values = chosen.markers.inputs.data[list(labels)]
         return {
             "formula": inputs.formula,
             "sample": sample,
@@ -87,7 +94,8 @@ class Signature(Predictor):
             "time_label": inputs.cohort.outcome.time_label,
             "named": {**inputs.weights, "id": inputs.id},
             "_fits": tuple(fits),
-            "_labels": {name: its for name, its in chosen.markers.labels.items() if name in used},
+            "_labels": labels,
+            "_scales": np.array([values.mean(), values.std(ddof=0)], np.float64),
             "_chosen": chosen,
         }
 
@@ -143,12 +151,13 @@ class Signature(Predictor):
         frame = None if new is None else self._with_markers(as_frame(new), features)
         options: dict[str, Any] = {"level": level, "original_scale": original_scale}
         if (own := self.fitted_taus) is None:
-            return spanning([[fit.predict(frame, taus, **options) for fit in self._fits[0]]])
+            table = spanning([[fit.predict(frame, taus, **options) for fit in self._fits[0]]])
+            return self._noted(table, frame)
         asked = own if taus is None else read_numbers("taus", taus)
         self._check_taus(asked)
         pairs = (self._fits[own.tolist().index(tau)] for tau in asked)
         tables = [spanning([[fit.predict(frame, **options) for fit in pair]]) for pair in pairs]
-        return pd.concat(tables).sort_index(kind="stable", ignore_index=True)
+        return self._noted(pd.concat(tables).sort_index(kind="stable", ignore_index=True), frame)
 
     def predict_survival(
         self, new: Frame | None, times: ArrayLike, *, features: Any = None, level: float = 0.95
@@ -162,9 +171,21 @@ class Signature(Predictor):
             level: The confidence level.
         """
         frame = None if new is None else self._with_markers(as_frame(new), features)
-        return spanning(
+        table = spanning(
             [[fit.predict_survival(frame, times, level=level) for fit in two] for two in self._fits]
         )
+        return self._noted(table, frame)
+
+    def _new_values(self, frame: pd.DataFrame | None) -> NewValues | None:
+        """The rows' markers beside the fitted ones. No gap is filled, so none is marked."""
+        if frame is None or self._scales is None or not self._labels:
+            return None
+        values = np.array([read_numeric(frame, name) for name in self._labels]).T
+        return NewValues(values, np.zeros(values.shape, bool), self._scales[0], self._scales[1])
+
+    def _noted(self, table: pd.DataFrame, frame: pd.DataFrame | None) -> pd.DataFrame:
+        found = self._new_values(frame)
+        return table if found is None else found.noted(table, self.sample.subjects)
 
     def _check_taus(self, taus: Floats) -> None:
         if (own := self.fitted_taus) is not None and not np.isin(taus, own).all():
@@ -198,8 +219,12 @@ class Signature(Predictor):
     def _prognosis(
         self, new: pd.DataFrame, features: Any, times: Floats, taus: Floats
     ) -> Prognosis:
-        frame, own = self._with_markers(new, features), self.fitted_taus
-        if own is None:
+        frame = self._with_markers(new, features)
+        prognosis, found = self._of_models(frame, times, taus), self._new_values(frame)
+        return prognosis if found is None else replace(prognosis, cautions=found.cautions)
+
+    def _of_models(self, frame: pd.DataFrame, times: Floats, taus: Floats) -> Prognosis:
+        if (own := self.fitted_taus) is None:
             return self._models[0]._prognosis(frame, None, times, taus)
         self._check_taus(taus)
         each = [
@@ -218,7 +243,9 @@ class Signature(Predictor):
 
     def _recipe(self, features: Any) -> Recipe:
         inputs = self._own().inputs.reopened(features, None)
-        return Recipe(inputs.data, lambda rows: self._chosen_from(inputs, rows), _SCREENED)
+        among = None if inputs.features.keep is None else inputs.count
+        refit = partial(self._chosen_from, inputs)
+        return Recipe(inputs.data, refit, _SCREENED, kept_features=among)
 
     def _chosen_from(self, inputs: ScreenInputs, data: pd.DataFrame) -> Self:
         """The model that these of the screen's patients would have given."""

@@ -12,6 +12,7 @@ from survquant.arrays import Bools, Floats
 from survquant.data.arguments import MAX_REPLICATES, read_count, read_numbers, read_taus
 from survquant.data.cohort import Cohort, Sample
 from survquant.data.columns import Frame, as_frame, series
+from survquant.data.labels import screened_columns
 from survquant.errors import InputError, listing
 from survquant.inference.display import format_number
 from survquant.inference.few_units import describe_units
@@ -114,7 +115,7 @@ def on_new_data(
     if (sample.subjects, sample.events) == (model.sample.subjects, model.sample.events):
         notes.append(
             "These data have as many subjects and events as the fit. If they are its own patients, "
-            "the figures flatter it: leave the data out, to cross-validate."
+            "the figures flatter it: cross-validate the fit instead."
         )
     tabulator = Tabulator(cohort, observed)
     return _assemble(request, Evidence("new data", sample, tabulator, points, prognoses, notes))
@@ -150,6 +151,8 @@ def by_resampling(
     replicates, seed = read_count("bootstrap", bootstrap, 0, MAX_REPLICATES), read_seed(seed)
     model, *rivals = request.models
     recipes = [model._recipe(features), *(rival._recipe(None) for rival in rivals)]
+    for one, recipe in zip(request.models, recipes, strict=True):
+        _refuse_screened(one, recipe)
     recipes, notes = _on_shared_rows(recipes)
     frames = [recipe.data for recipe in recipes]
     cohort, observed = request.read(frames, model.named)
@@ -175,16 +178,35 @@ def by_resampling(
         return _assemble(request, evidence)
     held = list(deck.deal(folds, repeats, seed))
     lines, places, prognoses, failures = cross_validate(contenders, observed, points, held)
+    repeated = "the whole call" + ", with the choice of markers" * (recipes[0].features is not None)
     method = (
-        f"{folds} folds{f', drawn {repeats:,} times' * (repeats > 1)}. Each fit repeats the whole "
-        "recipe, with any choice of markers and tuning, and is judged on the "
-        f"{'clusters' if units.clustered else 'patients'} that it left out."
+        f"{folds} folds{f', drawn {repeats:,} times' * (repeats > 1)}. Each fit repeats "
+        f"{repeated}, and is judged on the {'clusters' if units.clustered else 'patients'} "
+        "that it left out."
     )
     notes = [method, *notes, *failures]
+    if (kept := recipes[0].kept_features) is not None:
+        notes.insert(
+            0,
+            f"Every fold had the same {kept:,} features to choose from. If these patients' "
+            "outcomes picked those, as in a screen, even noise will validate well: fit again with "
+            "all the features.",
+        )
     tabulator = Tabulator(cohort, lines, folds, places // folds)
     return _assemble(
         request, Evidence("cross-validation", sample, tabulator, points, prognoses, notes)
     )
+
+
+def _refuse_screened(model: Predictor, recipe: Recipe) -> None:
+    """No refit can undo a choice that the held-out patients helped to make."""
+    used = recipe.data.columns if recipe.is_flexible else model.design.formula.columns
+    if chosen := [name for name in screened_columns(recipe.data) if name in used]:
+        raise InputError(
+            f"A screen of these patients chose {listing(chosen)}, so even noise would validate "
+            "well in them. Validate the screen's joint_model(k), which chooses again in each "
+            "fold, or give new patients."
+        )
 
 
 def _on_shared_rows(recipes: list[Recipe]) -> tuple[list[Recipe], list[str]]:
@@ -241,9 +263,10 @@ def _assemble(request: Request, evidence: Evidence) -> Validation:
         alike = np.array_equal(ours.groups, theirs.groups) and ours.lingers == theirs.lingers
         gains = tabulator.gains(scores[0], scores[1], alike)
         rival = request.models[1]
-        notes.append(
-            f"A gain is over {rival.formula} ({rival.title}); positive favours this model."
-        )
+        other = gains.loc[gains["metric"] == "concordance", "other"].dropna()
+        own = "".join(f", whose concordance is {format_number(value)}" for value in other)
+        title = "with no markers" if getattr(rival, "markers", None) == [] else f"({rival.title})"
+        notes.append(f"A gain is over {rival.formula} {title}{own}; positive favours this model.")
     notes += [*_explain(judges[0], forecasts[0]), *describe_units(Units.of(tabulator.cohort))]
     return Validation(
         *(model.formula, evidence.sample, model.title, evidence.method),

@@ -11,6 +11,7 @@ from survquant.arrays import Floats
 from survquant.curves.incidence import CumulativeIncidence, cumulative_incidence
 from survquant.curves.survival import KaplanMeier, kaplan_meier
 from survquant.data.arguments import read_count
+from survquant.data.syntax import quote
 from survquant.errors import InputError, check_choice
 from survquant.inference.display import format_number
 from survquant.inference.result import Result
@@ -61,7 +62,7 @@ class HeldOut:
         label = self.time_label.replace("`", "'")
         label += " " * (label in {*self.outcomes, "risk"} - {"time"})
         data = self.outcomes.rename(columns={"time": label}).assign(risk=group)
-        formula = f"Surv({'entry, ' * ('entry' in data)}`{label}`, status) ~ risk"
+        formula = f"Surv({'entry, ' * ('entry' in data)}{quote(label)}, status) ~ risk"
         curve = cumulative_incidence if (data["status"] == 2).any() else kaplan_meier
         return curve(formula, data, **self.options)
 
