@@ -155,9 +155,10 @@ def test_thousands_of_tied_times_act_as_if_censoring_came_just_after_events(seed
     np.testing.assert_allclose(tied, apart, atol=0.01)
 
 
-def test_rounding_error_leaves_out_none_of_thousands_of_tied_rows():
+@pytest.mark.parametrize("seed", [272, 731])
+def test_rounding_error_misplaces_none_of_thousands_of_tied_rows(seed):
     """The signs of the covariates change only the order in which ties are passed."""
-    random = np.random.default_rng(272)
+    random = np.random.default_rng(seed)
     data = pd.DataFrame({name: random.random(8_000) < 0.25 for name in "ab"})
     data["z"] = random.normal(size=len(data))
     time = np.ceil(2 * np.exp(0.3 * data.a - 0.2 * data.z + random.normal(size=len(data))))

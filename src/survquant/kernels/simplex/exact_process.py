@@ -106,6 +106,7 @@ def _follow(
         if status == OPTIMAL and state.tied > _MANY_TIED and bands.depth and not bands.outermost:
             state.tied = 0
             magnify(simplex)
+            continue
         if fetched != state.rebuilds:  # an event that enters should not wait for its weight
             fetched = state.rebuilds
             for member in simplex.band.members[: bands.size]:

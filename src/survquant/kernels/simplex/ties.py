@@ -15,9 +15,15 @@ import numpy as np
 
 from survquant.arrays import Floats
 from survquant.kernels.jit import step_kernel
-from survquant.kernels.simplex.arithmetic import dot, generic_number, heights, variable
+from survquant.kernels.simplex.arithmetic import add_row, dot, generic_number, heights, variable
 from survquant.kernels.simplex.band import Band, add_level, bring_forward, padded
-from survquant.kernels.simplex.vertex import ARTIFICIAL, Simplex, rebuild_band, refresh
+from survquant.kernels.simplex.vertex import (
+    ARTIFICIAL,
+    Simplex,
+    rebuild_band,
+    refresh,
+    residual_tolerance,
+)
 
 # Under magnification, the censoring term is this many times the offset, and not infinitely many.
 _CENSORING_FIRST = 1e6
@@ -80,7 +86,10 @@ def _is_before(major: Floats, minor: Floats, first: int, second: int) -> bool:
 
 @step_kernel
 def magnify(simplex: Simplex) -> None:
-    """Turn to the program of the rows on the plane. The simplex must hold its own `rows`."""
+    """Turn to the program of the rows on the plane. The caller then optimises again.
+
+    The simplex must hold its own `rows`.
+    """
     band, basis, state = simplex.band, simplex.basis, simplex.band.state[0]
     # Only the magnified plane is refreshed from here on. Rounding error in the real one would build
     # up from vertex to vertex, until some of the rows on it seemed to be off it.
@@ -96,7 +105,25 @@ def magnify(simplex: Simplex) -> None:
     _fit_perturbations(simplex, _CENSORING_FIRST, 1.0, simplex.beta)
     for j in range(len(basis.y)):
         basis.y[j] = basis.rises[j]
+    _correct_sides(simplex, tied)
     rebuild_band(simplex, simplex.state[0].wanted)
+
+
+@step_kernel
+def _correct_sides(simplex: Simplex, tied: int) -> None:
+    """Put each censored row on its side of the magnified plane, and so in or out of the risk set.
+
+    A row that the plane approached slowly can seem, through rounding, to be met before the others
+    that it ties with. It was then crossed out of turn.
+    """
+    band, tolerance = simplex.band, residual_tolerance(simplex.beta)
+    heights(band.x, simplex.beta, padded(tied), band.steps)
+    for place in range(tied):
+        row = band.members[place]
+        side, kink = simplex.side[row], simplex.kink[row]
+        if kink < np.inf and side * (band.y[place] - band.steps[place]) < -tolerance:
+            add_row(simplex.pull, -side * kink, band.x, place)
+            simplex.side[row] = -side
 
 
 @step_kernel
