@@ -33,7 +33,7 @@ def cases() -> Iterator[Case | Limit]:
     sites = sq.simulate.cohort(5_000, 2).data
     sites["site"] = random.choice(100, len(sites), p=random.dirichlet(np.full(100, 3)))
     report = timed(partial(write_report, FACTOR, sites))
-    yield Limit("Report, n = 5,000, a factor of 100 levels", report, " s", 15)
+    yield Limit("Report, n = 5,000, a factor of 100 levels", report, " s", 15, page=True)
     work = "Default quantile regression with intervals"
     yield Case(f"{work}, n = 5,000, a factor of 100 levels", timed(partial(_table, FACTOR, sites)))
     study = sq.simulate.cohort(20_000, 100)
@@ -43,7 +43,7 @@ def cases() -> Iterator[Case | Limit]:
     risks = sq.simulate.competing_risks(20_000).data.assign(site=random.integers(100, size=20_000))
     ours = timed(lambda: sq.cumulative_incidence("Surv(time, cause) ~ site", risks).gray_test())
     peer = r_peer("cuminc(d$time, d$cause, d$site)", risks, packages="cmprsk")
-    yield Case("Gray's test, n = 20,000 in 100 groups", ours, "R `cmprsk`", peer, target=2)
+    yield Case("Gray's test, n = 20,000 in 100 groups", ours, "R `cmprsk`", peer, 2, page=True)
 
     for n in (20_000, 100_000):
-        yield Limit(f"Report: ten times {n:,} rows", partial(_growth, n), "×", 14)
+        yield Limit(f"Report: ten times {n:,} rows", partial(_growth, n), "×", 14, page=n > 20_000)
