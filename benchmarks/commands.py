@@ -35,6 +35,8 @@ def run(*arguments: str, cold: bool = False) -> None:
     """Run Python in an empty folder; if `cold`, with no compiled kernels."""
     with tempfile.TemporaryDirectory() as folder:
         environment = os.environ | ({"NUMBA_CACHE_DIR": folder} if cold else {})
+        # Without bytecode the libraries import three times slower, which would flatter our ratios.
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)
         command = [sys.executable, *arguments]
         subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)
 
