@@ -76,3 +76,8 @@ def test_gray_matches_r_cmprsk_with_many_groups_and_strata():
     formula = "Surv(time, cause) ~ group + strata(stratum)"
     fit = sq.cumulative_incidence(formula, data | {"group": i % 12, "stratum": i % 5})
     assert_allclose(fit.gray_test()["statistic"], [6.20328084766, 16.42533062709], rtol=1e-9)
+
+
+def test_several_powers_are_refused_and_not_cut_to_the_first(mgus):
+    with pytest.raises(sq.InputError, match="power must be one finite number"):
+        sq.cumulative_incidence(SEX, mgus).gray_test(power=[0, 1])

@@ -13,7 +13,7 @@ from survquant.curves.gray import gray_tests
 from survquant.curves.groups import Group
 from survquant.curves.logrank_scores import cohort_risk_sets
 from survquant.curves.survival import KaplanMeier
-from survquant.data.arguments import read_numbers
+from survquant.data.arguments import read_number
 from survquant.data.cohort import Cohort, Needs, read_cohort
 from survquant.data.columns import Frame, refuse_rows
 from survquant.data.estimated_weights import SamplingWeights
@@ -73,7 +73,7 @@ class CumulativeIncidence(Curves):
                 "Gray's test has no form for sampling weights or clusters. Use fine_gray, whose "
                 "variance is robust, with the groups as its only term."
             )
-        sets, exponent = cohort_risk_sets(self._cohort), read_numbers("power", power)[0]
+        sets, exponent = cohort_risk_sets(self._cohort), read_number("power", power)
         if exponent < 0:
             raise InputError(f"power must be at least zero, not {power!r}.")
         reason = "too few events while two groups are at risk"

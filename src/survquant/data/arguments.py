@@ -15,13 +15,26 @@ MAX_REPLICATES = 100_000
 
 def read_numbers(option: str, values: ArrayLike) -> Floats:
     """One or more finite numbers, in the order given."""
+    if not len(numbers := _finite_numbers(values)):
+        raise InputError(f"{option} must be one or more finite numbers, not {values!r:.80}.")
+    return numbers
+
+
+def read_number(option: str, value: ArrayLike) -> float:
+    """A single finite number."""
+    numbers = _finite_numbers(value)
+    if len(numbers) != 1:
+        raise InputError(f"{option} must be one finite number, not {value!r:.80}.")
+    return float(numbers[0])
+
+
+def _finite_numbers(values: ArrayLike) -> Floats:
+    """The values, or none of them if any is not a finite number."""
     try:
         numbers = np.array(values, dtype=np.float64).ravel()
     except (TypeError, ValueError):
-        numbers = np.empty(0)
-    if not len(numbers) or not np.isfinite(numbers).all():
-        raise InputError(f"{option} must be one or more finite numbers, not {values!r:.80}.")
-    return numbers
+        return np.empty(0)
+    return numbers if np.isfinite(numbers).all() else np.empty(0)
 
 
 def read_taus(taus: ArrayLike) -> Floats:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from survquant.arrays import Bools, Floats, Ints
-from survquant.data.arguments import as_names, read_numbers
+from survquant.data.arguments import as_names, read_number
 from survquant.data.columns import Frame, as_frame, read_numeric, series
 from survquant.data.layout.spans import (
     Names,
@@ -109,7 +109,7 @@ def _stack(
     times = [
         read_known(frame, when, _known(column))
         if isinstance(when, str)
-        else np.full(len(frame), read_numbers(f"The time of {column.name!r}", when)[0])
+        else np.full(len(frame), read_number(f"The time of {column.name!r}", when))
         for column, when in zip(columns, schedule.values(), strict=True)
     ]
     values = pd.concat(columns).to_frame(name)

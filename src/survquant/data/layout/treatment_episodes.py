@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from survquant.arrays import Floats, Ints
-from survquant.data.arguments import read_numbers
+from survquant.data.arguments import read_number
 from survquant.data.columns import Frame, as_frame, read_numeric, refuse_rows
 from survquant.data.layout.spans import (
     REMEDY,
@@ -103,7 +103,7 @@ def _updates(
     """The subjects and times of the multiples of `every` at which someone is on treatment."""
     if every is None:
         return subjects[:0], begins[:0]
-    step = read_numbers("cumulative_every", every)[0]
+    step = read_number("cumulative_every", every)
     if step <= 0:
         raise InputError(f"cumulative_every must be above zero, not {every!r}.")
     firsts = np.flatnonzero(np.diff(spans.subjects, prepend=-1))

@@ -8,7 +8,7 @@ import pandas as pd
 
 from survquant.arrays import Bools, Floats, Ints
 from survquant.curves.event_counts import timeline
-from survquant.data.arguments import read_count, read_numbers
+from survquant.data.arguments import read_count, read_number
 from survquant.data.cohort import Cohort
 from survquant.data.rank import independent_columns
 from survquant.errors import InputError
@@ -36,7 +36,7 @@ def cross_validate(
     models = {THIS_MODEL: model} | _read_rivals(model, against)
     held = _held_out(cohort, read_count("folds", folds, 2, MAX_FOLDS), model.resampling.seed)
     time, taus = _in_data_units(model, model.cohort.outcome.time), mirrored_taus(model, fit.taus)
-    limit = -read_numbers("horizon", horizon)[0] if is_left and horizon is not None else horizon
+    limit = -read_number("horizon", horizon) if is_left and horizon is not None else horizon
     loss = CheckLoss.of(time, cohort.outcome.event, cohort.weights, limit)
 
     def losses(rival: QuantileModel | None) -> Floats:

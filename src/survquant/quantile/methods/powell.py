@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from survquant.arrays import Bools, Floats
-from survquant.data.arguments import read_numbers
+from survquant.data.arguments import read_number
 from survquant.data.cohort import Cohort
 from survquant.data.columns import as_numbers, read_column, refuse_rows
 from survquant.errors import InputError
@@ -31,7 +31,7 @@ def read_limits(given: str | float, frame: pd.DataFrame, cohort: Cohort) -> Floa
     elif np.ndim(given):
         raise InputError("censoring_time must be one number, or the name of a column.")
     else:
-        limits = np.full(len(index), read_numbers("censoring_time", given)[0])
+        limits = np.full(len(index), read_number("censoring_time", given))
     label = f"The censoring time {given!r}"
     remedy = (
         "Powell's method needs it for the events too. If it is unknown, use the default method."

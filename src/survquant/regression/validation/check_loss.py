@@ -11,7 +11,7 @@ import numpy as np
 from survquant.arrays import Bools, Floats, Ints
 from survquant.curves.event_counts import timeline
 from survquant.curves.inverse_censoring import Censoring
-from survquant.data.arguments import read_numbers
+from survquant.data.arguments import read_number
 from survquant.errors import InputError
 
 
@@ -57,7 +57,7 @@ class CheckLoss:
 def read_horizon(horizon: float | None, censoring: Censoring) -> float:
     if horizon is None:
         return censoring.default_horizon()
-    horizon = float(read_numbers("horizon", horizon)[0])
+    horizon = read_number("horizon", horizon)
     if not censoring.reaches(horizon):
         raise InputError(
             f"The horizon {horizon:g} is after the end of follow-up, "
