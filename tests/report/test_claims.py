@@ -206,3 +206,11 @@ def test_a_curve_that_late_entry_cuts_short_gives_no_finding(lung):
     report = sq.analyze("Surv(age, last_age, event) ~ sex", data, id="id", **QUICK)
     assert "restricted_means" not in report.tables
     assert any("before others entered" in one for one in report.findings["Cautions"])
+
+
+def test_a_p_value_that_is_not_its_chi_squares_says_so(lung_report):
+    lung = sq.datasets.load("lung").assign(ward=lambda d: np.arange(len(d)) % 8)
+    report = sq.analyze(SEX, lung, cluster="ward", **QUICK)
+    assert "allows for few events or clusters" in said(report)
+    assert "allows for few events or clusters" in str(sq.logrank(SEX, lung, cluster="ward"))
+    assert "allows for few events or clusters" not in said(lung_report)

@@ -27,6 +27,7 @@ from survquant.inference.wald import ChiSquare, Student, wald_test
 Weighting = Literal[
     "logrank", "breslow", "tarone-ware", "prentice", "fleming-harrington", "max-combo"
 ]
+TEMPERED = "The p-value allows for few events or clusters, so it exceeds the chi-square's own."
 _NO_COMPARISON = "no event leaves a survivor while two groups are at risk"
 
 _TITLES = {
@@ -78,6 +79,11 @@ class LogRank(Result):
         powers = " ({:g}, {:g})".format(*self.powers) * (self.weighting == "fleming-harrington")
         return _TITLES[self.weighting] + powers + " for trend" * (self.doses is not None)
 
+    @property
+    def is_tempered(self) -> bool:
+        """Whether few events or few clusters make the p-value larger than the chi-square's own."""
+        return self.p_value > ChiSquare(self.statistic, self.df).p_value
+
     def table(self) -> pd.DataFrame:
         """Observed and expected events by group, with the test in every row."""
         test = {"statistic": self.statistic, "df": self.df, "p_value": self.p_value}
@@ -97,6 +103,7 @@ class LogRank(Result):
             return [f"There is no test: {reason}."]
         robust = ", with a robust variance" * self.robust
         notes = [f"{self._describe_statistic()}, p-value {format_p(self.p_value)}{robust}."]
+        notes += [TEMPERED] * self.is_tempered
         if np.isnan(self.p_value):
             notes = ["There is no p-value: a group has too few independent subjects or clusters."]
         elif not np.isnan(self.z):
@@ -125,6 +132,11 @@ class MaxCombo(LogRank):
 
     each_z: Floats
     each_p_value: Floats
+
+    @property
+    def is_tempered(self) -> bool:
+        """False, as the statistic is no chi-square."""
+        return False
 
     def table(self) -> pd.DataFrame:
         """The four tests, with the combined one in every row."""

@@ -1,4 +1,4 @@
-"""What kind of study the data are, and the form of the user's formula that each model takes."""
+"""What kind of study the data are."""
 
 import ast
 from collections.abc import Hashable, Iterable
@@ -11,7 +11,7 @@ from survquant.curves.horizon import common_horizon
 from survquant.data.adam import is_planned_treatment
 from survquant.data.columns import Factor
 from survquant.data.design import Design, Term
-from survquant.data.formula import Expression, Formula, quote, spell_value
+from survquant.data.formula import Expression, Formula, quote
 from survquant.data.naming import GIVEN, Naming, labels_of
 from survquant.data.outcome import Kind, OutcomeTerms, outcome_terms
 from survquant.report.comparisons import Comparison, comparisons
@@ -22,8 +22,6 @@ from survquant.report.sentences import Wording, at_percentile
 from survquant.report.source import Loaded, means_death, unit_in
 from survquant.report.words import Words
 from survquant.trials.formulas import (
-    join,
-    special_terms,
     spell_term,
     strata_as_factors,
 )
@@ -376,45 +374,6 @@ class Study:
         """Such as `the median time to death`."""
         response = f"time to {self.wording.event}" if self.is_time else self.time_label
         return f"{at_percentile(tau)}{' of' * (tau != 0.5)} {response}"
-
-    def left_side(self, events: str = "any", *, logged: bool = False) -> str:
-        """The outcome, as text.
-
-        With competing causes, `events` says what is an event: "any" cause, the "cause" of interest,
-        or "each" cause separately. `logged` keeps any log that the user took of time.
-        """
-        assert self.formula.outcome is not None
-        times = [(time if logged else unlogged(time)).spelling for time in self.outcome.times]
-        if not self.is_follow_up:
-            written = self.formula.outcome.spelling
-            for time, wanted in zip(self.outcome.times, times, strict=True):
-                written = written.replace(time.spelling, wanted, 1)
-            return written
-        assert self.outcome.event is not None
-        event = self.outcome.event.spelling
-        if self.cause is not None and events != "each":
-            causes = self.participants.cohort.outcome.causes if events == "any" else [self.cause]
-            event = f"{event} in [{', '.join(map(spell_value, causes))}]"
-        return f"Surv({', '.join(times)}, {event})"
-
-    def by_group(self, events: str = "any", *, strata: bool = False) -> str:
-        """The formula of curves and their tests."""
-        terms = [] if self.group is None else [spell_term([self.group])]
-        terms += [f"strata({part.spelling})" for part in self.other_strata if strata]
-        return join(self.left_side(events), terms)
-
-    def adjusted(self, events: str = "cause", formula: Formula | None = None) -> str:
-        """The formula of a hazard model, with the report's terms or those of another `formula`."""
-        formula = formula or self.formula
-        terms = [spell_term(term) for term in formula.terms]
-        return join(self.left_side(events), terms + special_terms(formula))
-
-    def with_intercept(self, design: Design | None = None) -> tuple[str, list[str]]:
-        """The formula of a model with no baseline hazard, and how it departs from the user's."""
-        design = design or self.design
-        factors, changes = strata_as_factors(design)
-        terms = [*map(spell_term, design.formula.terms), *factors.values()]
-        return join(self.left_side(logged=True), terms), [*map(self.words.note, changes)]
 
     def fit(self, model: str, formula: str, **options: Any) -> Step:
         """Call a model on the analysed rows, with the options that all models share.

@@ -18,6 +18,10 @@ from survquant.errors import InputError
 from survquant.imputation.terms import auxiliary_terms
 from survquant.io.files.opening import local_path
 from survquant.report.exposure import Exposure, check_models
+from survquant.report.model_formulas import (
+    group_formula,
+    outcome_text,
+)
 from survquant.report.request import Request
 from survquant.report.script import LIBRARY, Script, Step
 from survquant.report.source import Loaded, unit_in
@@ -147,7 +151,7 @@ def _with_imputations(study: Study, script: Script, data: Step, required: list[s
     if not step.value.gaps:
         return study
     imputed = script.keep("imputed", step.with_incomplete_rows())
-    no_terms = replace(request, formula=join(study.left_side("each", logged=True), []))
+    no_terms = replace(request, formula=join(outcome_text(study, "each", logged=True), []))
     rows = _participants(no_terms, data, [study.frailty] if study.frailty else []).get("data")
     recorded = script.keep("recorded", rows.with_incomplete_rows(), noted=False)
     return replace(study, imputed=imputed, recorded=recorded)
@@ -167,7 +171,7 @@ def _check_trial(study: Study) -> None:
             raise InputError(
                 "A report tests for a trend only with one kind of event, at most once."
             )
-        study.fit("logrank", study.by_group(), trend=request.trend)  # which checks the order
+        study.fit("logrank", group_formula(study), trend=request.trend)  # which checks the order
     if request.periods:
         if not (study.is_follow_up and study.formula.terms):
             raise InputError("periods= needs a right-censored outcome and a term to compare.")

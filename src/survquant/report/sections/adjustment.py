@@ -13,6 +13,9 @@ from survquant.report.comparisons import between
 from survquant.report.draft import Draft
 from survquant.report.exposure import has_same_terms, round_quantiles, successive_models
 from survquant.report.findings import Rank
+from survquant.report.model_formulas import (
+    outcome_text,
+)
 from survquant.report.script import Step
 from survquant.report.sections import group_curves, model_tables
 from survquant.report.study_kind import Study
@@ -136,7 +139,7 @@ def _model_of_curves(draft: Draft) -> tuple[Step, str]:
         return _main_fit(draft, "cox"), "the Cox model"
     others = [spell_term(term) for term in study.formula.terms if term != (study.group,)]
     terms = [*others, f"strata({study.group.spelling})", *special_terms(study.formula)]
-    step = study.fit_cox(join(study.left_side(), terms), **_data(study, "cox"))
+    step = study.fit_cox(join(outcome_text(study), terms), **_data(study, "cox"))
     fit = draft.script.keep("stratified", step)
     return fit, "a Cox model in which each group has its own baseline hazard"
 

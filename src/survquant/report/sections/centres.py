@@ -2,6 +2,7 @@
 
 from survquant.report import typeset
 from survquant.report.draft import Draft
+from survquant.report.model_formulas import hazard_formula
 from survquant.report.script import Step
 from survquant.report.typeset import Cell
 
@@ -29,7 +30,9 @@ def write(draft: Draft) -> None:
         "Their intervals allow for it, and their estimates are for the whole population."
     )
     with draft.attempt("the variance of the frailty"):
-        fit = draft.models.get("cox") or draft.model("cox_frailty", study.fit_cox(study.adjusted()))
+        fit = draft.models.get("cox") or draft.model(
+            "cox_frailty", study.fit_cox(hazard_formula(study))
+        )
         _variance(draft, fit, name)
         _effects(draft, fit, name)
     draft.methods.append(

@@ -7,11 +7,15 @@ from typing import Any
 import pandas as pd
 
 from survquant.curves.curve_tables import Curves
+from survquant.curves.logrank import TEMPERED
 from survquant.curves.trend import Trend
 from survquant.data.columns import series
 from survquant.report import typeset
 from survquant.report.draft import Draft
 from survquant.report.findings import Rank
+from survquant.report.model_formulas import (
+    group_formula,
+)
 from survquant.report.script import Step
 from survquant.report.study_kind import Study
 from survquant.report.table_parts import cause_cell, group_column, open_intervals, open_note
@@ -84,7 +88,7 @@ def _at_round_times(
 def _numbers_at_risk(draft: Draft, times: list[float]) -> None:
     """The subjects behind a weighted curve, beside the number that they stand for."""
     study = draft.study
-    fit = partial(study.fit, "nelson_aalen", study.by_group(), cluster=None)
+    fit = partial(study.fit, "nelson_aalen", group_formula(study), cluster=None)
     raw = fit(sampling_weights=None).call("at", times).call("get", ["group", "time", "at_risk"])
     weighted = draft.script.keep("weighted", fit().call("at", times), noted=False)
     step = draft.script.keep("raw", raw, noted=False).call(
@@ -105,7 +109,7 @@ def _numbers_at_risk(draft: Draft, times: list[float]) -> None:
 
 def _survival(draft: Draft) -> None:
     study = draft.study
-    curves = draft.model("curves", study.fit("kaplan_meier", study.by_group()))
+    curves = draft.model("curves", study.fit("kaplan_meier", group_formula(study)))
     tests: list[str] = []
     if study.group is not None:
         with draft.attempt("the log-rank test"):
@@ -173,7 +177,7 @@ def _ratio_and_test(draft: Draft) -> list[Step]:
     has_reference = study.has_named_exposure or study.request.is_trial
     if has_reference and study.groups_are_exposure and len(study.group_levels) <= MOST_RATIOS + 1:
         with draft.attempt("the hazard ratio of the curves"):
-            cox = draft.model("cox_of_groups", study.fit("cox", study.by_group(strata=True)))
+            cox = draft.model("cox_of_groups", study.fit("cox", group_formula(study, strata=True)))
             return [cox, *filter(None, [draft.models.get("logrank")])]
     return []
 
@@ -195,7 +199,7 @@ def _test_name(study: Study) -> str:
 def _logrank(draft: Draft, trend: Trend = False) -> str:
     """Make the test of equal hazards or of a trend, and return its sentence."""
     study, name = draft.study, "trend" if trend else "logrank"
-    step = study.fit("logrank", study.by_group(strata=True), trend=trend or None)
+    step = study.fit("logrank", group_formula(study, strata=True), trend=trend or None)
     test = draft.script.keep(name, step)
     draft.keep(name, study.labelled(test.call("table"), "observed", "expected"))
     result = test.value
@@ -209,12 +213,12 @@ def _logrank(draft: Draft, trend: Trend = False) -> str:
     degrees = f"{result.df} degree{'s' * (result.df != 1)} of freedom"
     return (
         f"The {_test_name(study)} {subject} gives χ² = {typeset.number(result.statistic)} on "
-        f"{degrees}, {typeset.p_clause(result.p_value)}."
+        f"{degrees}, {typeset.p_clause(result.p_value)}.{f' {TEMPERED}' * result.is_tempered}"
     )
 
 
 def _mean_events(draft: Draft) -> None:
-    curves = draft.model("mean_events", draft.study.fit("nelson_aalen", draft.study.by_group()))
+    curves = draft.model("mean_events", draft.study.fit("nelson_aalen", group_formula(draft.study)))
     caption = "Events repeat, so the cumulative hazard is the mean number of events per subject."
     _draw(draft, curves, f"{caption} Bands are pointwise 95% intervals.")
     caption = "Mean number of events per subject (95% CI)."
@@ -224,7 +228,7 @@ def _mean_events(draft: Draft) -> None:
 
 def _incidence(draft: Draft) -> None:
     study = draft.study
-    formula = study.by_group("each", strata=True)
+    formula = group_formula(study, "each", strata=True)
     curves = draft.model(
         "incidence", study.fit("cumulative_incidence", formula, censored=study.censored)
     )
@@ -271,7 +275,7 @@ def _incidence_sentence(study: Study, rows: list[typeset.Row]) -> str:
 
 def _turnbull(draft: Draft) -> None:
     study = draft.study
-    curves = draft.model("turnbull", study.fit("turnbull", study.by_group(), cluster=None))
+    curves = draft.model("turnbull", study.fit("turnbull", group_formula(study), cluster=None))
     _draw(draft, curves, "Turnbull's estimate. Within a box, the data leave the path open.")
     columns = group_column(study) | {
         "Percentile": lambda row: typeset.percentile(row["tau"]),

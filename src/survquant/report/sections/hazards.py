@@ -11,6 +11,10 @@ from survquant.report import sentences, typeset
 from survquant.report.comparisons import is_spline
 from survquant.report.draft import Draft
 from survquant.report.findings import Rank
+from survquant.report.model_formulas import (
+    hazard_formula,
+    intercept_formula,
+)
 from survquant.report.script import Step
 from survquant.report.study_kind import Study
 from survquant.report.table_parts import (
@@ -47,7 +51,7 @@ def write(draft: Draft) -> None:
 
 def _cox(draft: Draft) -> None:
     study = draft.study
-    cox = draft.model("cox", study.fit_cox(study.adjusted()))
+    cox = draft.model("cox", study.fit_cox(hazard_formula(study)))
     fits, notes = {"Cox": cox}, [adjustment_note(study), slope_note(study), frailty_note(study)]
     notes.append(unlisted_note(study))
     ties = study.request.ties.capitalize()
@@ -62,7 +66,7 @@ def _cox(draft: Draft) -> None:
             "regression estimates an average ratio that keeps its meaning when it is not.",
         )
         with draft.attempt("weighted Cox regression"):
-            step = study.fit("weighted_cox", study.adjusted(), horizon=study.horizon)
+            step = study.fit("weighted_cox", hazard_formula(study), horizon=study.horizon)
             fits["Weighted Cox"] = draft.model("weighted_cox", step)
             draft.keep("weighted_cox", fits["Weighted Cox"].call("table"))
             notes += ["Cox's ratio uses all of the follow-up.", horizon_note(draft)]
@@ -192,7 +196,7 @@ def fit_fine_gray(study: Study, formula: str, **options: Step) -> Step:
 
 def _fine_gray(draft: Draft) -> None:
     study = draft.study
-    fit = draft.model("fine_gray", fit_fine_gray(study, study.adjusted("each")))
+    fit = draft.model("fine_gray", fit_fine_gray(study, hazard_formula(study, "each")))
     draft.heading("Fine-Gray regression")
     draft.say(
         "A subdistribution hazard ratio above 1 means a higher cumulative incidence of "
@@ -207,7 +211,7 @@ def _fine_gray(draft: Draft) -> None:
 
 def _time_ratios(draft: Draft) -> None:
     study = draft.study
-    formula, changes = study.with_intercept()
+    formula, changes = intercept_formula(study)
     fit = draft.model("aft", study.fit("aft", formula))
     draft.say("A Weibull model takes each term to stretch every percentile alike.", *changes)
     shown = _ratios(draft, {"Time ratio (95% CI)": fit})

@@ -9,6 +9,10 @@ from survquant.data.selection import select
 from survquant.io.genotypes.paths import genotype_paths
 from survquant.report import typeset
 from survquant.report.draft import Draft
+from survquant.report.model_formulas import (
+    hazard_formula,
+    intercept_formula,
+)
 from survquant.report.script import LIBRARY, Step
 from survquant.report.sentences import SIGNIFICANCE, at_percentile, capital
 from survquant.report.typeset import Cell, Row
@@ -116,14 +120,14 @@ def _screen(draft: Draft) -> Step:
             draft.script.lines.append(f"# Set `{name}` to the table that was used.")
             inputs[name] = Step(given, name)
     in_time = request.screen.startswith("quantile")
-    formula = study.with_intercept()[0] if in_time else study.adjusted()
+    formula = intercept_formula(study)[0] if in_time else hazard_formula(study)
     per = None if genotype_paths(request.features) else "sd"  # a variant's effect is per allele
     options: dict[str, object] = {"taus": request.taus} if in_time else {"per": per}
     options = {"method": request.screen, **options, **request.subjects, **request.preparation}
     if request.interaction is not None:
         options["interaction"] = request.interaction
     if request.screen == "fine-gray":
-        formula = study.adjusted("each")
+        formula = hazard_formula(study, "each")
         options |= {"method": "cox", "cause": study.cause, "censored": study.censored}
         draft.say(f"Markers are tested against the cumulative incidence of {study.event_name}.")
     elif study.cause is not None:

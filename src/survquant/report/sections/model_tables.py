@@ -10,6 +10,11 @@ from survquant.data.formula import Formula
 from survquant.report import typeset
 from survquant.report.draft import Draft
 from survquant.report.findings import Rank
+from survquant.report.model_formulas import (
+    hazard_formula,
+    intercept_formula,
+    outcome_text,
+)
 from survquant.report.reader_notes import Setting
 from survquant.report.script import LIBRARY, Step
 from survquant.report.sections import doses
@@ -58,9 +63,9 @@ def fit(draft: Draft, kind: str, model: Formula, **options: Step) -> Step:
     """One kind of model, with the terms of `model`."""
     study = draft.study
     if kind == "cox":
-        return study.fit_cox(study.adjusted(formula=model), **options)
+        return study.fit_cox(hazard_formula(study, formula=model), **options)
     if kind == "fine_gray":
-        return fit_fine_gray(study, study.adjusted("each", model), **options)
+        return fit_fine_gray(study, hazard_formula(study, "each", model), **options)
     if kind == "aft":
         return study.fit("aft", _in_time(study, model), **options)
     return fit_quantiles(draft, _in_time(study, model), _taus(draft), **options)
@@ -80,10 +85,10 @@ def main_fit(draft: Draft, kind: str) -> Step:
 def _in_time(study: Study, model: Formula) -> str:
     """The formula with its strata as factors, which depends on how many values they have."""
     if not model.strata:
-        return join(study.left_side(logged=True), map(spell_term, model.terms))
+        return join(outcome_text(study, logged=True), map(spell_term, model.terms))
     options = {name: value for name, value in study.request.subjects.items() if value}
-    people = participants(study.adjusted("any", model), study.participants.data, **options)
-    return study.with_intercept(people.cohort.design)[0]
+    people = participants(hazard_formula(study, "any", model), study.participants.data, **options)
+    return intercept_formula(study, people.cohort.design)[0]
 
 
 def _taus(draft: Draft) -> list[float]:

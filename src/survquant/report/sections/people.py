@@ -12,6 +12,9 @@ from survquant.inference.units import Units
 from survquant.report import typeset
 from survquant.report.draft import Draft
 from survquant.report.findings import OVERVIEW
+from survquant.report.model_formulas import (
+    group_formula,
+)
 from survquant.report.study_kind import Study
 from survquant.report.table_parts import cause_cell, group_column
 from survquant.report.typeset import Cell, Row
@@ -156,7 +159,7 @@ def _baseline(draft: Draft) -> None:
         return
     step = study.fit(
         "baseline_table",
-        study.by_group("each"),
+        group_formula(study, "each"),
         data=study.recorded or study.rows,
         terms=" + ".join(terms),
         censored=study.censored,
@@ -182,7 +185,7 @@ def _rates(draft: Draft) -> str:
     study = draft.study
     year = study.year
     person_time = "person-years" if year else "units of person-time"
-    formula, per = study.by_group("each"), 1000 * (year or 1)
+    formula, per = group_formula(study, "each"), 1000 * (year or 1)
     fit = partial(study.fit, "incidence_rates", formula, per=per, censored=study.censored)
     rates = draft.model("rates", fit())
     table = study.labelled(rates.call("table"), "events", "person_time")

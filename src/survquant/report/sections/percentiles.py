@@ -14,6 +14,10 @@ from survquant.report import sentences, typeset
 from survquant.report.comparisons import Comparison, is_spline
 from survquant.report.draft import Draft
 from survquant.report.findings import CAUTIONS, Rank
+from survquant.report.model_formulas import (
+    hazard_formula,
+    intercept_formula,
+)
 from survquant.report.script import Step
 from survquant.report.study_kind import MOST_COMPARISONS
 from survquant.report.table_parts import (
@@ -107,7 +111,7 @@ def fit_quantiles(draft: Draft, formula: str, taus: list[float] | None, **more: 
 
 def _regression(draft: Draft) -> None:
     study = draft.study
-    formula, changes = study.with_intercept()
+    formula, changes = intercept_formula(study)
     if study.participants.has_split_rows:
         draft.model("one_row_each", study.people.call("merged"))
     fit, process = _fit_once(draft, formula)
@@ -178,7 +182,7 @@ def _coefficient_plots(draft: Draft, fit: Step) -> None:
         return
     cox: Step | bool = False
     if study.is_follow_up:  # The dashed line comes from a Cox model with this fit's own terms.
-        formula = study.adjusted("any", fit.value.design.formula)
+        formula = hazard_formula(study, "any", fit.value.design.formula)
         cox = draft.script.keep("same_terms", study.fit("cox", formula), noted=False)
     effects = draft.drawing.call("percentile_effects", fit, cox=cox, fill=False)
     effects = draft.model("effects", effects)

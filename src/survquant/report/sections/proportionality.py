@@ -13,6 +13,10 @@ from survquant.report import sentences, typeset
 from survquant.report.draft import Draft
 from survquant.report.exposure import round_near
 from survquant.report.findings import allow_for_number
+from survquant.report.model_formulas import (
+    group_formula,
+    hazard_formula,
+)
 from survquant.report.script import Step
 from survquant.report.study_kind import Study
 from survquant.report.table_parts import adjustment_note, hazard_name, term_column, term_names
@@ -112,7 +116,7 @@ def _periods(draft: Draft) -> None:
     if not cuts:
         return
     changes = {one.term: cuts for one in main}
-    fit = draft.model("by_period", study.fit("cox", study.adjusted(), time_effects=changes))
+    fit = draft.model("by_period", study.fit("cox", hazard_formula(study), time_effects=changes))
     # A period includes its end, and the last is read at the first event after its start.
     times = [*cuts, float(study.event_times[study.event_times > cuts[-1]].min())]
     step = fit.call("effects_at", times)
@@ -152,7 +156,7 @@ def _max_combo(draft: Draft) -> None:
         options = {"weighting": "max-combo", "where": pair if len(others) > 1 else None}
         test = draft.script.keep(
             f"max_combo_{len(parts) + 1}",
-            study.fit("logrank", study.by_group(strata=True), **options),
+            study.fit("logrank", group_formula(study, strata=True), **options),
         )
         parts.append(test.call("table").call("assign", group=level))
         p_values = map(typeset.p_value, [*test.value.each_p_value, test.value.p_value])

@@ -6,6 +6,9 @@ from functools import partial
 
 from survquant.report import typeset
 from survquant.report.draft import Draft
+from survquant.report.model_formulas import (
+    hazard_formula,
+)
 from survquant.report.script import LIBRARY, Step
 from survquant.report.sections.marker_screen import first_analysis, with_true_reasons
 from survquant.report.typeset import Cell, Row
@@ -37,7 +40,7 @@ def _signature(draft: Draft) -> None:
     features = request.features
     if "features" not in request.files():
         features = Step(features, "features")  # the screen's section says where it comes from
-    arguments, options = (study.adjusted(), study.rows), {"seed": request.seed}
+    arguments, options = (hazard_formula(study), study.rows), {"seed": request.seed}
     fit = LIBRARY.call(
         "penalised", *arguments, features, **options, **request.preparation, **request.subjects
     )

@@ -10,6 +10,9 @@ from survquant.report import cautions, sentences, typeset
 from survquant.report.comparisons import between
 from survquant.report.draft import Draft
 from survquant.report.findings import Rank
+from survquant.report.model_formulas import (
+    outcome_text,
+)
 from survquant.report.script import Step
 from survquant.report.sections.percentiles import central_tau
 from survquant.report.table_parts import effect_heading, hazard_name
@@ -68,7 +71,7 @@ def _effect_columns(draft: Draft, effects: Step, heading: str) -> dict[str, Cell
 
 def _analysis_sets(draft: Draft, received: str) -> None:
     study = draft.study
-    formula = _formula(draft, study.left_side("cause"))
+    formula = _formula(draft, outcome_text(study, "cause"))
     step = study.fit("trial_effects", formula, received=received, fit=draft.models.get("cox"))
     trial = draft.model("trial", step)
     draft.say(
@@ -96,7 +99,7 @@ def _analysis_sets(draft: Draft, received: str) -> None:
         "only follow-up on the assigned treatment."
     )
     if "quantiles" in draft.models and "one_row_each" not in draft.models:
-        formula, tau = _formula(draft, study.left_side(logged=True)), central_tau(draft)
+        formula, tau = _formula(draft, outcome_text(study, logged=True)), central_tau(draft)
         options = {"received": received, "tau": tau, "seed": study.request.seed}
         options |= {"replicates": study.request.replicates, "fit": draft.models["quantiles"]}
         in_time = draft.model("trial_in_time", study.fit("trial_effects", formula, **options))
@@ -134,7 +137,7 @@ def _set_findings(draft: Draft, switches: str, table: pd.DataFrame) -> None:
 
 def _subgroups(draft: Draft) -> None:
     study = draft.study
-    formula = _formula(draft, study.left_side("cause"))
+    formula = _formula(draft, outcome_text(study, "cause"))
     options = {"by": study.request.subgroups, "fit": draft.models.get("cox")}
     found = draft.model("subgroups", study.fit("subgroups", formula, **options))
     table = draft.keep("subgroups", found.call("table"))

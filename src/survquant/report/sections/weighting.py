@@ -6,6 +6,7 @@ from survquant.data.formula import Expression, parse_condition
 from survquant.inference.display import number
 from survquant.report import typeset
 from survquant.report.draft import Draft
+from survquant.report.model_formulas import outcome_text
 from survquant.report.script import LIBRARY, Step
 from survquant.report.sections.adjustment import first_estimates
 from survquant.report.study_kind import Study
@@ -126,7 +127,7 @@ def _balance(draft: Draft, weights: Step) -> None:
 
 def _curves(draft: Draft, weights: Step) -> None:
     study = draft.study
-    formula = join(study.left_side("each"), [spell_term([_treatment(study)])])
+    formula = join(outcome_text(study, "each"), [spell_term([_treatment(study)])])
     options = {"data": study.imputed or study.rows, "sampling_weights": weights}
     if study.cause is None:
         what, fit = "survival", study.fit("kaplan_meier", formula, **options)
