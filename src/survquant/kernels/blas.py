@@ -32,14 +32,21 @@ def _libraries() -> list[Any]:
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
+def _set_threads(counts: list[int]) -> None:
+    for library, count in zip(_libraries(), counts, strict=True):
+        library.set_num_threads(count)
+        # threadpoolctl would otherwise ignore every other thread that sets OpenBLAS's limit.
+        if hasattr(library, "clear_controlling_thread"):
+            library.clear_controlling_thread()
+
+
 @contextmanager
 def single_blas_thread() -> Iterator[None]:
     """A context, or with parentheses a decorator, within which BLAS uses one thread."""
     with _users.lock:
         if not _users.count:
             _users.threads_before = [library.num_threads for library in _libraries()]
-            for library in _libraries():
-                library.set_num_threads(1)
+            _set_threads([1] * len(_libraries()))
         _users.count += 1
     try:
         yield
@@ -47,5 +54,4 @@ def single_blas_thread() -> Iterator[None]:
         with _users.lock:
             _users.count -= 1
             if not _users.count:
-                for library, threads in zip(_libraries(), _users.threads_before, strict=True):
-                    library.set_num_threads(threads)
+                _set_threads(_users.threads_before)
