@@ -100,8 +100,12 @@ def bootstrap(
         return multipliers.draw(np.random.default_rng([seed, start]), min(size, replicates - start))
 
     def run(first: int) -> Floats:
-        batches = range(first, min(first + together * size, replicates), size)
-        return refit(draw(first) if together == 1 else np.vstack([draw(at) for at in batches]))
+        if together == 1:
+            return refit(draw(first))
+        draws = np.empty((min(together * size, replicates - first), len(multipliers.weights)))
+        for at in range(0, len(draws), size):
+            draws[at : at + size] = draw(first + at)
+        return refit(draws)
 
     starts = range(0, replicates, together * size)
     return np.concatenate(list(with_progress(parallel_map(run, starts), "Resampling", len(starts))))

@@ -23,6 +23,7 @@ from survquant.kernels.simplex.arithmetic import (
 from survquant.kernels.simplex.band import Rows, load_rows, measure_residuals, padded
 from survquant.kernels.simplex.pivoting import OPTIMAL, optimise
 from survquant.kernels.simplex.vertex import Simplex, place_plane, residual_tolerance
+from survquant.kernels.vectors import LANES, read_lanes, write_lanes
 
 
 class RowLists(NamedTuple):
@@ -71,8 +72,8 @@ def coarse_replicates(
     is overwritten.
     """
     simplex, route = by_reference(workspace), by_reference(plan)
-    above = np.zeros((len(plan.planes) + 1, 2, len(weights), len(workspace.beta)))
-    _sum_above(simplex.rows, route.crossings, weights, above)
+    above = np.zeros((len(plan.planes) + 1, 2, len(weights), padded(len(workspace.beta))))
+    _sum_above(simplex.rows, route.crossings, weights, np.zeros((LANES, above.shape[3])), above)
     for station in range(len(plan.planes)):
         count = _load(simplex, route.near_events, station)
         for place in range(count):  # the program numbers its rows as the station's list does
@@ -93,19 +94,27 @@ def coarse_replicates(
 
 
 @step_kernel
-def _sum_above(rows: Rows, crossings: Crossings, weights: Floats, above: Floats) -> None:
+def _sum_above(
+    rows: Rows, crossings: Crossings, weights: Floats, gathered: Floats, above: Floats
+) -> None:
     """Each replicate's weighted sum of x over the rows above the fitted plane.
 
     The first axis is the start and then each station. The second is events and then censored rows.
+    The last is padded to whole blocks, as is `gathered`, which has room for the x of a few rows.
     """
     x = rows.x
-    for entry, row in enumerate(crossings.rows):
-        sums, side = (
-            above[crossings.stations[entry], int(rows.censored[row])],
-            crossings.side[entry],
-        )
-        for at in range(len(weights)):
-            add_row(sums[at], -side * weights[at, row], x, row)
+    for start in range(0, len(crossings.rows), len(gathered)):
+        some = crossings.rows[start : start + len(gathered)]
+        for k in range(len(x)):
+            for i in range(len(some)):
+                gathered[i, k] = x[k, np.uint64(some[i])]
+        for i, row in enumerate(some):
+            sums = above[crossings.stations[start + i], int(rows.censored[row])]
+            for at in range(len(weights)):
+                weight = -crossings.side[start + i] * weights[at, row]
+                for first in range(0, gathered.shape[1], LANES):
+                    total = read_lanes(sums[at], first) + weight * read_lanes(gathered[i], first)
+                    write_lanes(sums[at], first, total)
     # The rows above a plane are those that later stations cross.
     for station in range(len(above) - 2, -1, -1):
         for kind in range(2):
@@ -166,4 +175,5 @@ def _recount_censored(
         tolerance = residual_tolerance(planes[at, station])
         for place in range(count):
             if (band.residual[place] < -tolerance) != (sides[place] < 0):
-                add_row(above[at], -sides[place] * weights[at, band.members[place]], band.x, place)
+                weight = -sides[place] * weights[at, band.members[place]]
+                add_row(above[at, : len(band.x)], weight, band.x, place)

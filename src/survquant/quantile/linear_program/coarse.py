@@ -21,7 +21,7 @@ from survquant.quantile.coefficients import moved_rows, split_space
 from survquant.quantile.linear_program.process import follow, sides
 from survquant.quantile.linear_program.rows import Problem
 
-TOGETHER = 4  # batches of replicates that visit the stations at once
+TOGETHER = 8  # batches of replicates that visit the stations at once
 _STATIONS = 12
 _BAND_SDS = 3.5
 _PILOT_TAUS = 400
