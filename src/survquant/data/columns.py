@@ -156,7 +156,7 @@ def read_column(frame: pd.DataFrame, name: str) -> Values:
 def values_of(column: pd.Series, name: str) -> Values:
     """`read_column`, for a column that is already in hand."""
     if column.dtype == np.float64:
-        return column.to_numpy()
+        return np.ascontiguousarray(column.to_numpy())  # a matrix's column is slow in every pass
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuf":
         return _read_numbers(column)
     if isinstance(column.dtype, pd.ArrowDtype) and hasattr(column.dtype.pyarrow_dtype, "ordered"):

@@ -15,6 +15,7 @@ from survquant.kernels.simplex.vertex import LOAD_TOLERANCE, Simplex, new_simple
 _FINEST_LOAD = 4e-15  # as a share of the total weight: a smaller weight is lost in rounding
 _WIDEST_SPAN = 1e9
 _SAMPLED_ROWS = 128
+_CACHED_CELLS = 1 << 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,9 +54,7 @@ class Problem:
         order, starts = _sort_rows(x, y, event, tie_breakers)
         distinct = order[starts]
         whitened, whitening = whiten(np.take(x.T, distinct, axis=1))
-        lift = np.linalg.solve(whitened @ whitened.T, whitened.sum(axis=1))
-        if np.abs(lift @ whitened - 1).max() > 1e-6:
-            raise InputError("Quantile regression needs an intercept. Remove the 0 or -1.")
+        lift = _lift(whitened)
         response = y[distinct]
         origin = float(response[len(response) // 2])
         # The scale is the lower quartile of the distances, so that tolerances also suit the short
@@ -107,6 +106,16 @@ class Problem:
         return np.asarray(np.linalg.solve(self.x[given], self.y[given][..., None]), float)[..., 0]
 
 
+def _lift(whitened: Floats) -> Floats:
+    """The coefficients that give every row a linear predictor of 1."""
+    if (whitened[0] == 1).all():
+        return np.eye(len(whitened))[0]
+    lift = np.linalg.solve(whitened @ whitened.T, whitened.sum(axis=1))
+    if np.abs(lift @ whitened - 1).max() > 1e-6:
+        raise InputError("Quantile regression needs an intercept. Remove the 0 or -1.")
+    return np.asarray(lift, float)
+
+
 def _sort_rows(
     x: Floats, y: Floats, event: Bools, tie_breakers: tuple[Floats | Ints, ...]
 ) -> tuple[Ints, Ints]:
@@ -155,11 +164,15 @@ def _row_key(x: Floats, rows: Ints) -> Floats:
 def whiten(columns: Floats) -> tuple[Floats, Floats]:
     """Orthogonal columns with a mean square of 1, and the matrix that makes them.
 
-    The matrix is triangular, so an intercept stays a column of ones.
+    The matrix is triangular, so an intercept stays a column of ones. `columns` is overwritten.
     """
     shift = centring(columns.T)
     columns[1:] += shift[0, 1:, None]
     products = columns @ columns.T / columns.shape[1]
     size = np.sqrt(np.diag(products))
     rotation = np.linalg.inv(np.linalg.cholesky(products / np.outer(size, size))) / size
-    return rotation @ columns, shift @ rotation.T
+    step = _CACHED_CELLS // len(columns) + 1
+    for start in range(0, columns.shape[1], step):
+        block = columns[:, start : start + step]
+        block[:] = rotation @ block
+    return columns, shift @ rotation.T
