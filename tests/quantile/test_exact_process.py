@@ -257,3 +257,18 @@ def test_times_that_span_many_orders_of_magnitude():
     data = pd.DataFrame({"time": time, "event": 1, "group": np.arange(101) % 2})
     curves = [product_limit_percentiles(rows, TAUS) for _, rows in data.groupby("group")]
     np.testing.assert_allclose(estimates("Surv(time) ~ 0 + factor(group)", data).T, curves)
+
+
+@pytest.mark.parametrize("seed", [283, 483])
+def test_tied_rows_that_a_skewed_covariate_crowds_together_keep_their_order(seed):
+    random = np.random.default_rng(seed)
+    data = pd.DataFrame({"a": random.random(5_000) < 0.4, "z": random.lognormal(size=5_000) ** 2})
+    time = np.exp(0.3 * data.a + 0.8 * random.normal(size=len(data)))
+    end = random.exponential(2, len(data))
+    data = data.assign(time=np.ceil(np.minimum(time, end)), event=time <= end)
+    options = {"taus": np.arange(1, 70) / 100 + 1e-4, "replicates": 0}
+    first, second = (
+        sq.quantile_regression("Surv(time, event) ~ a + z", rows, **options).coefficients
+        for rows in (data, data.assign(z=-data.z))
+    )
+    np.testing.assert_allclose(first, second * [1, 1, -1], atol=1e-8)

@@ -36,6 +36,7 @@ from survquant.kernels.vectors import (
     write_lanes,
 )
 
+LEAST_RADIUS = 100  # in tolerances: every band holds the rows this near to the plane
 _NESTING = 4.0  # how many times as many rows a band holds as the one inside it
 _SPENT = 0.15  # a band is rebuilt once this share of its radius is left
 _STRETCH = 0.5  # for each coefficient, what the heading adds to the squared length of the region
@@ -47,6 +48,7 @@ _STATE = np.dtype(
         ("depth", "i8"),  # the level of the narrowest band
         ("size", "i8"),  # its number of rows
         ("outermost", "i8"),  # the level that never expires: 0, unless ties are magnified
+        ("magnified", "i8"),  # the level at which ties were first magnified, or 0
         ("lasting", "i8"),  # the narrowest level not rebuilt since the caller set this to `depth`
     ],
     align=True,
@@ -133,14 +135,15 @@ def load_rows(rows: Rows, band: Band, count: int, extra: int) -> None:
     everything = band.levels[0]
     everything.radius, everything.wanted, everything.size = np.inf, count + extra, count + extra
     state = band.state[0]
-    state.outermost, state.lasting, state.depth, state.size = 0, 0, 0, count + extra
+    state.outermost = state.magnified = state.lasting = state.depth = 0
+    state.size = count + extra
 
 
 @step_kernel
 def narrow(band: Band, beta: Floats, wanted: float) -> None:
     """Make the band about `wanted` rows nearest to the plane, and every row on it."""
     state, levels = band.state[0], band.levels
-    floor = 100 * state.tolerance
+    floor = LEAST_RADIUS * state.tolerance
     while state.depth > state.outermost and (
         levels[state.depth].wanted < 2 * wanted
         or _room(band, beta) < _SPENT * levels[state.depth].radius + floor

@@ -103,7 +103,8 @@ def _follow(
     survival, recorded, fetched = 1.0, variable(0), -1
     while True:
         status = optimise(simplex)
-        if status == OPTIMAL and state.tied > _MANY_TIED and bands.depth and not bands.outermost:
+        can_magnify = bands.depth > 0 and bands.outermost == bands.magnified
+        if status == OPTIMAL and state.tied > _MANY_TIED and can_magnify:
             state.tied = 0
             magnify(simplex)
             continue

@@ -6,9 +6,11 @@ lexicographic rule, under which no basis can recur.
 
 With times in whole years, the plane can rest on a tenth of the cohort, and take as many pivots to
 pass through it. No band can leave out a row on the plane, so that would take quadratic time. The
-simplex therefore "magnifies" the vertex: it solves the program of the tied rows alone, with their
-perturbations in place of y. There they are apart, and bands work as usual. It returns to the real
-program at the first edge that no tied row ends.
+simplex therefore "magnifies" the vertex: it solves the program of the tied rows alone, with their e
+terms in place of y. Where many tie in that program too it magnifies again, to the e^2 terms. There
+the rows are apart, and bands work as usual. It undoes a magnification at the first edge that no
+tied row ends. One magnification with a small e would not do: the rows of a skewed covariate can lie
+so close together that the offsets would put some censoring before events.
 """
 
 import numpy as np
@@ -16,7 +18,7 @@ import numpy as np
 from survquant.arrays import Floats
 from survquant.kernels.jit import step_kernel
 from survquant.kernels.simplex.arithmetic import add_row, dot, generic_number, heights, variable
-from survquant.kernels.simplex.band import Band, add_level, bring_forward, padded
+from survquant.kernels.simplex.band import LEAST_RADIUS, Band, add_level, bring_forward, padded
 from survquant.kernels.simplex.vertex import (
     ARTIFICIAL,
     Simplex,
@@ -24,9 +26,6 @@ from survquant.kernels.simplex.vertex import (
     refresh,
     residual_tolerance,
 )
-
-# Under magnification, the censoring term is this many times the offset, and not infinitely many.
-_CENSORING_FIRST = 1e6
 
 
 @step_kernel
@@ -88,21 +87,24 @@ def _is_before(major: Floats, minor: Floats, first: int, second: int) -> bool:
 def magnify(simplex: Simplex) -> None:
     """Turn to the program of the rows on the plane. The caller then optimises again.
 
-    The simplex must hold its own `rows`.
+    The simplex must hold its own `rows`, and must not be magnified twice already.
     """
     band, basis, state = simplex.band, simplex.basis, simplex.band.state[0]
     # Only the magnified plane is refreshed from here on. Rounding error in the real one would build
     # up from vertex to vertex, until some of the rows on it seemed to be off it.
     refresh(simplex)
+    # A basis of close rows holds the plane less firmly at far ones. To miss a tied row would change
+    # the fit, while to take in one that is nearly tied only moves it by a rounding error.
     for place in range(state.size):
-        band.steps[place] = abs(band.residual[place]) * abs(band.sign[place])
-    tied = bring_forward(band, state.size, state.tolerance)
+        band.steps[place] = abs(band.residual[place] * band.sign[place]) * band.inverse_norm[place]
+    tied = bring_forward(band, state.size, LEAST_RADIUS * state.tolerance)
     add_level(band, simplex.beta, np.inf, float(tied), tied)
-    state.outermost = state.depth
+    offset = 1.0 if state.magnified else 0.0
+    state.outermost, state.magnified = state.depth, state.magnified or state.depth
     for place in range(tied):
         row = variable(band.members[place])
-        band.y[place] = _CENSORING_FIRST * simplex.censored[row] + generic_number(row)
-    _fit_perturbations(simplex, _CENSORING_FIRST, 1.0, simplex.beta)
+        band.y[place] = generic_number(row) if offset else simplex.censored[row]
+    _fit_perturbations(simplex, 1 - offset, offset, simplex.beta)
     for j in range(len(basis.y)):
         basis.y[j] = basis.rises[j]
     _correct_sides(simplex, tied)
@@ -128,19 +130,22 @@ def _correct_sides(simplex: Simplex, tied: int) -> None:
 
 @step_kernel
 def unmagnify(simplex: Simplex) -> None:
-    """Return to the real program. The caller rebuilds the band."""
-    band, basis, state, y = simplex.band, simplex.basis, simplex.band.state[0], simplex.rows.y
+    """Undo the last magnification. The caller rebuilds the band."""
+    band, basis, state = simplex.band, simplex.basis, simplex.band.state[0]
+    if state.outermost == state.magnified:
+        state.magnified = 0
+    y = simplex.censored if state.magnified else simplex.rows.y
     for place in range(band.levels[state.outermost].size):
         band.y[place] = y[band.members[place]]
     plane = band.centres[state.outermost]
     for j, member in enumerate(basis.members):
         simplex.beta[j] = plane[j]
         basis.y[j] = dot(plane, basis.x[j]) if member == ARTIFICIAL else y[member]
-    state.outermost, state.depth = 0, state.outermost - 1
+    state.outermost, state.depth = state.magnified, state.outermost - 1
 
 
 @step_kernel
 def real_coefficient(simplex: Simplex, k: int) -> float:
     """A coefficient of the real program, whether or not the vertex is magnified."""
-    level = simplex.band.state[0].outermost
+    level = simplex.band.state[0].magnified
     return simplex.band.centres[level, k] if level else simplex.beta[k]
