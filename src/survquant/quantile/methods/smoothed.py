@@ -135,12 +135,12 @@ def _allow_for_bias(estimate: Coefficients, replicates: Coefficients) -> Coeffic
     replicates lean as far again from the estimate, so an interval that followed them would double
     the bias. Yet they also lean where times have a gap, and there the interval must follow them.
     """
-    counted = replicates.identified()[..., None]
-    deviations = np.where(counted, replicates.values - estimate.values, 0)
-    # Where most replicates fall short, the others say little about the bias.
-    lean = deviations.sum(axis=0) / np.maximum(counted.sum(axis=0), len(counted) / 2 + 1)
-    is_moved = np.arange(len(counted))[:, None, None] % 2
-    return replace(replicates, values=replicates.values - 2 * is_moved * np.nan_to_num(lean))
+    deviations = replicates.combine(np.eye(estimate.values.shape[1])) - estimate.values
+    counts = np.count_nonzero(~np.isnan(deviations), axis=0)
+    # Where most replicates leave a coefficient open, the others say little about its bias.
+    lean = np.nansum(deviations, axis=0) / np.maximum(counts, len(deviations) / 2 + 1)
+    is_moved = np.arange(len(deviations))[:, None, None] % 2
+    return replace(replicates, values=replicates.values - 2 * is_moved * lean)
 
 
 def _replicate(
