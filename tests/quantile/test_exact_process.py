@@ -272,3 +272,12 @@ def test_tied_rows_that_a_skewed_covariate_crowds_together_keep_their_order(seed
         for rows in (data, data.assign(z=-data.z))
     )
     np.testing.assert_allclose(first, second * [1, 1, -1], atol=1e-8)
+
+
+def test_rounding_error_around_a_plane_at_zero_is_no_interval():
+    random = np.random.default_rng(0)
+    data = pd.DataFrame(random.integers(3, size=(4_000, 2)), columns=["a", "z"])
+    data = data.assign(time=np.ceil(random.exponential(3, 4_000)), event=random.random(4_000) < 0.9)
+    options = {"taus": [0.05, 0.1], "replicates": 20, "resampling": "coarse"}
+    table = sq.quantile_regression("Surv(log(time), event) ~ a + z", data, **options).table()
+    assert (table["note"] == "every replicate gave this value").all()

@@ -10,7 +10,12 @@ from survquant.errors import InputError
 from survquant.inference.row_products import centring
 from survquant.kernels.blas import single_blas_thread
 from survquant.kernels.simplex.band import Rows
-from survquant.kernels.simplex.vertex import LOAD_TOLERANCE, Simplex, new_simplex
+from survquant.kernels.simplex.vertex import (
+    LOAD_TOLERANCE,
+    RESIDUAL_TOLERANCE,
+    Simplex,
+    new_simplex,
+)
 
 _FINEST_LOAD = 4e-15  # as a share of the total weight: a smaller weight is lost in rounding
 _WIDEST_SPAN = 1e9
@@ -98,7 +103,10 @@ class Problem:
 
     def restore(self, coefficients: Floats) -> Floats:
         """Whitened coefficients in the units of the data."""
-        return (coefficients * self.scale + self.origin * self.lift) @ self.whitening.T
+        moved = coefficients * self.scale + self.origin * self.lift
+        # A plane at zero, as for a log time of 1, has no height against which to judge rounding.
+        moved *= np.linalg.norm(moved, axis=-1, keepdims=True) > RESIDUAL_TOLERANCE * self.scale
+        return moved @ self.whitening.T
 
     def through(self, members: Ints) -> Floats:
         """The coefficients that fit each basis of distinct rows exactly, in the data's units."""
