@@ -186,6 +186,8 @@ _OURS = {
     "Retired",
 }
 
+_TIME_FUNCTIONS = "exp log log10 log1p log2 sqrt square"
+
 # What tables, arrays, formulas and labels are made of, in each supported version of the libraries.
 _DATA = {
     "_codecs": "encode",
@@ -196,7 +198,8 @@ _DATA = {
     "datetime": "date datetime time timedelta timezone",
     "decimal": "Decimal",
     "functools": "partial",
-    "numpy": "dtype exp log log10 log1p log2 ndarray sqrt square",
+    "numpy": f"dtype ndarray {_TIME_FUNCTIONS}",
+    "numpy._core._multiarray_umath": _TIME_FUNCTIONS,  # as NumPy 2.1 names them
     "numpy._core.multiarray": "_reconstruct scalar",
     "numpy._core.numeric": "_frombuffer",
     "numpy.ma": "MaskedArray",
