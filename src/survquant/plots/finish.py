@@ -159,7 +159,7 @@ def place_legends(figure: Figure, panels: Sequence[Axes]) -> None:
         axes.legend(
             loc="lower center", bbox_to_anchor=(0.5, 1), ncols=columns, borderaxespad=0, **style
         )
-        axes.set_title(axes.get_title(), fontsize=axes.title.get_fontsize(), pad=6 + points)
+        axes.set_title(axes.get_title(), fontsize=axes.title.get_fontsize(), pad=8 + points)
     rows = len({round(_inches(axes).y0, 2) for axes in panels})
     figure.set_figheight(figure.get_figheight() + rows * points / 72)
 
