@@ -85,7 +85,7 @@ def orthogonal_within(rows: Floats, owners: Ints) -> tuple[Floats, Ints]:
 
 def column_products(columns: Floats, weights: Floats) -> Floats:
     """X'WX for X laid out as columns by rows, a few rows at a time so that they stay cached."""
-    blocks = (slice(at, at + _CACHED_ROWS) for at in range(0, len(weights), _CACHED_ROWS))
+    blocks = row_blocks(len(weights), _CACHED_ROWS)
     parts = ((columns[:, some] * weights[some]) @ columns[:, some].T for some in blocks)
     return sum(parts, np.zeros((len(columns), len(columns))))
 

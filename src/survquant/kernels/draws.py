@@ -26,7 +26,7 @@ def finite_spread(draws: Floats) -> tuple[Floats, Floats, Floats]:
             sums[at] += known
             largest[at] = max(largest[at], abs(known))
     means = sums
-    for at in range(width):
+    for at in range(width):  # a loop compiles sooner than a division of arrays
         means[at] /= finite[at]
     for replicate in range(len(draws)):
         values = draws[replicate]

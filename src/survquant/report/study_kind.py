@@ -21,10 +21,7 @@ from survquant.report.script import LIBRARY, Step, spelled
 from survquant.report.sentences import Wording, at_percentile
 from survquant.report.source import Loaded, means_death, unit_in
 from survquant.report.words import Words
-from survquant.trials.formulas import (
-    spell_term,
-    strata_as_factors,
-)
+from survquant.trials.formulas import spell_term, strata_as_factors
 from survquant.trials.participants import Participants, participants
 
 MOST_COMPARISONS = 12

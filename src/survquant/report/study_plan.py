@@ -18,10 +18,7 @@ from survquant.errors import InputError
 from survquant.imputation.terms import auxiliary_terms
 from survquant.io.files.opening import local_path
 from survquant.report.exposure import Exposure, check_models
-from survquant.report.model_formulas import (
-    group_formula,
-    outcome_text,
-)
+from survquant.report.model_formulas import group_formula, outcome_text
 from survquant.report.request import Request
 from survquant.report.script import LIBRARY, Script, Step
 from survquant.report.source import Loaded, unit_in

@@ -295,6 +295,7 @@ def joint_model(
     markers = markers.including(chosen[chosen >= 0])
     tables, remarks = [], []
     fits: list[tuple[Regression, Regression]] = []
+    are_counts = markers.are_counts(np.concatenate(list(top.values())))
     for (tau, best), picks in zip(top.items(), chosen, strict=True):
         table, notes, fit = _fit(markers, list(best), tau, seed)
         table["fit"] = len(fits)
@@ -305,7 +306,7 @@ def joint_model(
         fewer = fit if confirmed == kept else fit_model(markers.adjusted_for(confirmed), tau, seed)
         fits.append((fit, fewer))
         table.loc[table["marker"], "selected"] = (picks[:, :, None] == best).any(axis=1).mean(0)
-        if not markers.are_counts(np.concatenate(list(top.values()))):
+        if not are_counts:
             table.loc[table["marker"], "spread"] = np.nanstd(markers.values(best), axis=1, ddof=1)
         tables.append(table)
         remarks += notes

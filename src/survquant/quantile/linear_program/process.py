@@ -6,7 +6,13 @@ from survquant.arrays import Floats, Ints
 from survquant.data.cohort import Cohort
 from survquant.inference.resampling import Multipliers
 from survquant.inference.units import Units
-from survquant.kernels.simplex.exact_process import TAU_TOLERANCE, Trace, exact_process, new_trace
+from survquant.kernels.simplex.exact_process import (
+    TAU_TOLERANCE,
+    Trace,
+    exact_process,
+    new_trace,
+    pick_taus,
+)
 from survquant.kernels.simplex.vertex import ARTIFICIAL, RESIDUAL_TOLERANCE
 from survquant.quantile.coefficients import Coefficients
 from survquant.quantile.linear_program.rows import Problem
@@ -68,12 +74,8 @@ def every_step(problem: Problem, weights: Floats) -> tuple[Floats, Coefficients]
             break
         room *= 4
     kept = np.flatnonzero(np.diff(trace.taus[0], prepend=0) > TAU_TOLERANCE)
-    trace = trace._replace(
-        coefficients=trace.coefficients[:, kept],
-        members=trace.members[:, kept],
-        drift=trace.drift[:, kept],
-    )
-    edges = np.append(0, trace.taus[0, kept])
+    trace = pick_taus(trace, kept)
+    edges = np.append(0, trace.taus[0])
     edges[edges > LAST_TAU] = 1  # rounding must not make a finished process look stalled
     return edges, read_trace(problem, trace)
 

@@ -7,7 +7,7 @@ import numpy as np
 from survquant.arrays import Bools, Floats, Ints
 from survquant.data.cohort import Cohort
 from survquant.errors import InputError
-from survquant.inference.row_products import centring
+from survquant.inference.row_products import centring, row_blocks
 from survquant.kernels.blas import single_blas_thread
 from survquant.kernels.simplex.band import Rows
 from survquant.kernels.simplex.vertex import (
@@ -179,8 +179,6 @@ def whiten(columns: Floats) -> tuple[Floats, Floats]:
     products = columns @ columns.T / columns.shape[1]
     size = np.sqrt(np.diag(products))
     rotation = np.linalg.inv(np.linalg.cholesky(products / np.outer(size, size))) / size
-    step = _CACHED_CELLS // len(columns) + 1
-    for start in range(0, columns.shape[1], step):
-        block = columns[:, start : start + step]
-        block[:] = rotation @ block
+    for some in row_blocks(columns.shape[1], _CACHED_CELLS // len(columns) + 1):
+        columns[:, some] = rotation @ columns[:, some]
     return columns, shift @ rotation.T

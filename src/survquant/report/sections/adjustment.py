@@ -13,9 +13,7 @@ from survquant.report.comparisons import between
 from survquant.report.draft import Draft
 from survquant.report.exposure import has_same_terms, round_quantiles, successive_models
 from survquant.report.findings import Rank
-from survquant.report.model_formulas import (
-    outcome_text,
-)
+from survquant.report.model_formulas import outcome_text
 from survquant.report.script import Step
 from survquant.report.sections import group_curves, model_tables
 from survquant.report.study_kind import Study

@@ -13,9 +13,7 @@ from survquant.data.columns import series
 from survquant.report import typeset
 from survquant.report.draft import Draft
 from survquant.report.findings import Rank
-from survquant.report.model_formulas import (
-    group_formula,
-)
+from survquant.report.model_formulas import group_formula
 from survquant.report.script import Step
 from survquant.report.study_kind import Study
 from survquant.report.table_parts import cause_cell, group_column, open_intervals, open_note

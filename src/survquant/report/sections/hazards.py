@@ -11,10 +11,7 @@ from survquant.report import sentences, typeset
 from survquant.report.comparisons import is_spline
 from survquant.report.draft import Draft
 from survquant.report.findings import Rank
-from survquant.report.model_formulas import (
-    hazard_formula,
-    intercept_formula,
-)
+from survquant.report.model_formulas import hazard_formula, intercept_formula
 from survquant.report.script import Step
 from survquant.report.study_kind import Study
 from survquant.report.table_parts import (

@@ -9,10 +9,7 @@ from survquant.data.selection import select
 from survquant.io.genotypes.paths import genotype_paths
 from survquant.report import typeset
 from survquant.report.draft import Draft
-from survquant.report.model_formulas import (
-    hazard_formula,
-    intercept_formula,
-)
+from survquant.report.model_formulas import hazard_formula, intercept_formula
 from survquant.report.script import LIBRARY, Step
 from survquant.report.sentences import SIGNIFICANCE, at_percentile, capital
 from survquant.report.typeset import Cell, Row

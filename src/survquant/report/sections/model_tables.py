@@ -10,11 +10,7 @@ from survquant.data.formula import Formula
 from survquant.report import typeset
 from survquant.report.draft import Draft
 from survquant.report.findings import Rank
-from survquant.report.model_formulas import (
-    hazard_formula,
-    intercept_formula,
-    outcome_text,
-)
+from survquant.report.model_formulas import hazard_formula, intercept_formula, outcome_text
 from survquant.report.reader_notes import Setting
 from survquant.report.script import LIBRARY, Step
 from survquant.report.sections import doses

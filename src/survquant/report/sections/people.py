@@ -12,9 +12,7 @@ from survquant.inference.units import Units
 from survquant.report import typeset
 from survquant.report.draft import Draft
 from survquant.report.findings import OVERVIEW
-from survquant.report.model_formulas import (
-    group_formula,
-)
+from survquant.report.model_formulas import group_formula
 from survquant.report.study_kind import Study
 from survquant.report.table_parts import cause_cell, group_column
 from survquant.report.typeset import Cell, Row

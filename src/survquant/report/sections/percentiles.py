@@ -14,10 +14,7 @@ from survquant.report import sentences, typeset
 from survquant.report.comparisons import Comparison, is_spline
 from survquant.report.draft import Draft
 from survquant.report.findings import CAUTIONS, Rank
-from survquant.report.model_formulas import (
-    hazard_formula,
-    intercept_formula,
-)
+from survquant.report.model_formulas import hazard_formula, intercept_formula
 from survquant.report.script import Step
 from survquant.report.study_kind import MOST_COMPARISONS
 from survquant.report.table_parts import (

@@ -13,10 +13,7 @@ from survquant.report import sentences, typeset
 from survquant.report.draft import Draft
 from survquant.report.exposure import round_near
 from survquant.report.findings import allow_for_number
-from survquant.report.model_formulas import (
-    group_formula,
-    hazard_formula,
-)
+from survquant.report.model_formulas import group_formula, hazard_formula
 from survquant.report.script import Step
 from survquant.report.study_kind import Study
 from survquant.report.table_parts import adjustment_note, hazard_name, term_column, term_names

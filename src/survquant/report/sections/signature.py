@@ -6,9 +6,7 @@ from functools import partial
 
 from survquant.report import typeset
 from survquant.report.draft import Draft
-from survquant.report.model_formulas import (
-    hazard_formula,
-)
+from survquant.report.model_formulas import hazard_formula
 from survquant.report.script import LIBRARY, Step
 from survquant.report.sections.marker_screen import first_analysis, with_true_reasons
 from survquant.report.typeset import Cell, Row

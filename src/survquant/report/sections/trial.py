@@ -10,9 +10,7 @@ from survquant.report import cautions, sentences, typeset
 from survquant.report.comparisons import between
 from survquant.report.draft import Draft
 from survquant.report.findings import Rank
-from survquant.report.model_formulas import (
-    outcome_text,
-)
+from survquant.report.model_formulas import outcome_text
 from survquant.report.script import Step
 from survquant.report.sections.percentiles import central_tau
 from survquant.report.table_parts import effect_heading, hazard_name
