@@ -241,6 +241,7 @@ def test_plots_draw_users_text_as_typed(lung):
         (lambda fit, _: fit.effect_tests(between=(0.5, 0.2)), "two rising taus"),
         (lambda fit, _: fit.lack_of_fit(between=(10, 50)), "The median is 0.5"),
         (lambda fit, _: fit.lack_of_fit().plot(0.33), "choices are"),
+        (lambda fit, _: fit.lack_of_fit().plot([0.2, 0.4]), "one finite number"),
         (lambda fit, _: fit.worm("agee"), "Did you mean 'age'"),
         (lambda fit, data: fit.worm(data["karnofsky"][::-1]), "same rows"),
         (lambda fit, data: fit.worm(data["time"].astype(str) + " days"), "groups"),

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from survquant.arrays import Floats, Ints
-from survquant.data.arguments import read_taus
+from survquant.data.arguments import read_number
 from survquant.data.columns import Factor, read_column
 from survquant.errors import InputError, check_choice, listing
 from survquant.quantile.diagnostics.common import (
@@ -73,7 +73,7 @@ class LackOfFit(Check):
             raise InputError(f"There is nothing to plot. {self.remarks[0]}")
         chosen = np.ones(len(self.taus), dtype=bool)
         if tau is not None:
-            chosen = np.isclose(self.taus, read_taus(tau)[0], rtol=1e-9, atol=0)
+            chosen = np.isclose(self.taus, read_number("tau", tau), rtol=1e-9, atol=0)
             if not chosen.any():
                 check_choice("tau", tau, self.taus.tolist())
         first, last = self.taus[chosen][[0, -1]]
