@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import survquant as sq
 from survquant.curves.curve_figures import Finishing
-from survquant.data.cohort import Sample
 from survquant.data.samples import SampleMatch
+from survquant.data.who_was_analysed import Sample
 from survquant.inference.result import Result
 from survquant.regression.fitted_regression import Regression
 from survquant.regression.validation.validated import Validation

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from survquant.arrays import Floats, Ints
-from survquant.data.cohort import Sample, complete_rows
+from survquant.data.cohort import complete_rows
 from survquant.data.columns import (
     Factor,
     Values,
@@ -25,6 +25,7 @@ from survquant.data.formula import Expression, Formula, parse_condition, parse_f
 from survquant.data.naming import labels_of
 from survquant.data.rank import check_rank
 from survquant.data.selection import select
+from survquant.data.who_was_analysed import Sample
 from survquant.errors import InputError, listing
 
 MAX_GROUPS = 20

@@ -12,9 +12,9 @@ import survquant
 from survquant.arrays import Floats
 from survquant.confounding.balance import BALANCED, balance_table, effective_sizes
 from survquant.confounding.dropout import allow_for_dropout
-from survquant.data.cohort import Sample
 from survquant.data.columns import Factor, Frame
 from survquant.data.estimated_weights import EstimatedWeights, Matched, WeightedRows
+from survquant.data.who_was_analysed import Sample
 from survquant.errors import InputError
 from survquant.inference.result import Result
 

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from survquant.arrays import Bools, Ints
-from survquant.data.cohort import Cohort, Needs, Sample, read_cohort
+from survquant.data.cohort import Cohort, Needs, read_cohort
 from survquant.data.columns import Frame
 from survquant.data.estimated_weights import SamplingWeights
 from survquant.data.outcome import Kind
+from survquant.data.who_was_analysed import Sample
 from survquant.hazards.end_of_follow_up import end_at
 from survquant.hazards.problem import Problem, build_problem
 from survquant.hazards.time_effects import Course, TimeEffects, add_time_effects

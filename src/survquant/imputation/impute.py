@@ -8,7 +8,7 @@ import pandas as pd
 
 from survquant.arrays import Ints
 from survquant.data.arguments import as_names, read_count
-from survquant.data.cohort import Sample, complete_rows, read_weights
+from survquant.data.cohort import complete_rows, read_weights
 from survquant.data.columns import Frame, as_frame, as_written, is_missing, read_labels
 from survquant.data.double_counting import refuse_several_endpoints, split_subjects
 from survquant.data.estimated_weights import EstimatedWeights
@@ -18,6 +18,7 @@ from survquant.data.missing_codes import checked_columns, mark_checked, refuse_u
 from survquant.data.naming import labels_of
 from survquant.data.outcome import OutcomeTerms, outcome_terms
 from survquant.data.selection import select
+from survquant.data.who_was_analysed import Sample
 from survquant.errors import InputError
 from survquant.imputation.imputations import Imputations
 from survquant.imputation.outcome_predictors import FollowUp

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence, Sized
 from typing import Any
 
-from survquant.data.cohort import Sample
+from survquant.data.who_was_analysed import Sample
 from survquant.errors import InputError
 
 _FMI = "fmi is the fraction of the information on a term that is missing."

@@ -8,9 +8,9 @@ from typing import Self
 
 import pandas as pd
 
-from survquant.data.cohort import Sample
 from survquant.data.formula import parse_formula
 from survquant.data.naming import Labels, Naming, flat_labels
+from survquant.data.who_was_analysed import Sample
 from survquant.inference.display import format_table, printable
 
 _MOST_ROWS_SHOWN = 100

@@ -18,9 +18,9 @@ import numpy as np
 import pandas as pd
 
 import survquant
-from survquant.data.cohort import Sample
 from survquant.data.design import Design, Term
 from survquant.data.formula import parse_formula
+from survquant.data.who_was_analysed import Sample
 from survquant.errors import InputError
 
 FORMAT = 1

@@ -15,10 +15,10 @@ import numpy as np
 import pandas as pd
 
 from survquant.arrays import Floats
-from survquant.data.cohort import Sample
 from survquant.data.design import Design, Term, short_label
 from survquant.data.expressions import Scope
 from survquant.data.naming import Line, Naming, period
+from survquant.data.who_was_analysed import Sample
 from survquant.regression.scale import Scale
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from survquant.data.cohort import Sample
+from survquant.data.who_was_analysed import Sample
 from survquant.inference.display import ABSENT, decimals, number, p_value, rounded
 from survquant.inference.display import p_clause as p_clause
 

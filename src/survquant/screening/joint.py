@@ -9,9 +9,9 @@ import pandas as pd
 
 from survquant.arrays import Floats, Ints
 from survquant.data.arguments import read_count, read_numbers
-from survquant.data.cohort import Sample
 from survquant.data.columns import Frame
 from survquant.data.formula import quote
+from survquant.data.who_was_analysed import Sample
 from survquant.errors import InputError, check_choice, listing
 from survquant.inference.resampling import read_seed
 from survquant.io.saved_models import saveable

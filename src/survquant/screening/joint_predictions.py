@@ -13,9 +13,9 @@ from numpy.typing import ArrayLike
 
 from survquant.arrays import Floats
 from survquant.data.arguments import read_numbers
-from survquant.data.cohort import Sample
 from survquant.data.columns import Frame, as_frame, read_numeric
 from survquant.data.design import Design
+from survquant.data.who_was_analysed import Sample
 from survquant.errors import InputError, listing
 from survquant.forest.extra_columns import from_matrix
 from survquant.io import saved_models

@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike
 
 from survquant.arrays import Bools, Floats
 from survquant.data.arguments import MAX_REPLICATES, read_count, read_numbers, read_taus
-from survquant.data.cohort import Cohort, Sample
+from survquant.data.cohort import Cohort
 from survquant.data.columns import Frame, as_frame, series
 from survquant.data.labels import screened_columns
+from survquant.data.who_was_analysed import Sample
 from survquant.errors import InputError, listing
 from survquant.inference.display import format_number
 from survquant.inference.few_units import describe_units

@@ -37,6 +37,7 @@ _MOVED = {
 
 # Single classes that moved, or that have a stand-in.
 _REPLACED = {
+    "data.cohort.Sample": "data.who_was_analysed.Sample",
     "hazards.study.Labels": f"{_KEPT}.Retired",
     "hazards.variance.Units": f"{_KEPT}.Retired",
     "inference.resampling.Resampled": "inference.replicates.Resampled",
@@ -61,7 +62,7 @@ _OURS = {
     "curves.rates": "IncidenceRates",
     "curves.survival": "KaplanMeier NelsonAalen",
     "curves.turnbull": "Turnbull",
-    "data.cohort": "Cohort Sample",
+    "data.cohort": "Cohort",
     "data.columns": "Factor",
     "data.design": "Covariates Design Term",
     "data.estimated_weights": "WeightedRows",
@@ -70,6 +71,7 @@ _OURS = {
     "data.outcome": "Outcome",
     "data.samples": "SampleMatch",
     "data.selection": "Selection",
+    "data.who_was_analysed": "Sample",
     "forest.forest_result": "ForestResult",
     "forest.trees": "Forest",
     "hazards.censoring_choice": "Dependence",
